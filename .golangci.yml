@@ -7,5 +7,9 @@ linters:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # The linter cannot follow package opaque's generic interface to the boxes that it opens.
+      - linters: [unused]
+        source: 'opaque\.Box\[|Box\[T|struct\{ (box|source|handle) \}'
 formatters:
   enable: [gofmt]

@@ -1,7 +1,6 @@
 package specdec_test
 
 import (
-	"context"
 	"fmt"
 	"runtime"
 	"testing"
@@ -11,56 +10,83 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/target"
 )
 
-// A clockedTarget seems to take a millisecond for any pass, so the controller decides alike in every run.
-// On a real clock it may rest at first, and put off the growth of the drafts' scratch memory.
-type clockedTarget struct {
-	target.Target
+// A clockedDevice seems to take a millisecond for any pass, so the controller decides alike in every run.
+type clockedDevice struct {
+	backend.Backend
 	clock time.Time
-	rows  int // of the last pass
+
+	// The latest pass is steady unless it is the request's first of its size, or reaches a new page.
+	steady     bool
+	rows, page int
+	seen       [specdec.MaxTree + 1]bool
 }
 
-func (c *clockedTarget) Forward(ctx context.Context, pass target.Pass) (target.Output, error) {
-	c.clock, c.rows = c.clock.Add(time.Millisecond), len(pass.Rows)
-	return c.Target.Forward(ctx, pass)
+func (c *clockedDevice) Begin(spans []backend.Span) {
+	c.clock, c.rows = c.clock.Add(time.Millisecond), len(spans[0].Parents)
+	page := (spans[0].Length + c.rows - 1) / backend.PageSlots
+	c.steady = c.seen[c.rows] && page <= c.page
+	c.seen[c.rows], c.page = true, max(c.page, page)
+	c.Backend.Begin(spans)
 }
 
-func allocations() int {
+func allocations() uint64 {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
-	return int(stats.Mallocs)
+	return stats.Mallocs
 }
 
-// Only the rounds that open a page, or outgrow a slice, may allocate.
-func TestASteadyRoundAllocatesNothing(t *testing.T) {
-	const warmUp = 60
-	plain := specdec.Speculation{Block: 1}
-	for _, name := range []string{"qwen3", "qwen3moe", "qwen35"} {
-		for _, speculation := range []specdec.Speculation{plain, {}, {Tree: 8}} {
-			t.Run(fmt.Sprintf("%s, %+v", name, speculation), func(t *testing.T) {
-				model := openFixture(t, name, specdec.Options{})
-				drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Draft: specdec.DraftLookup})
-				require.NoError(t, err)
-				clocked := &clockedTarget{Target: model.Target}
-				decoder, err := specdec.NewDecoder(&specdec.Model{Target: clocked, Tokenizer: model.Tokenizer}, drafter, cold)
-				require.NoError(t, err)
-				defer decoder.Close()
-				decoder.SetClock(func() time.Time { return clocked.clock })
-				generation, err := decoder.Start(specdec.Request{Prompt: "a", IgnoreEnd: true, Speculation: speculation})
-				require.NoError(t, err)
+// allocatingRounds lists the steady rounds that allocate, after earlier requests have let scratch memory
+// grow to its size.
+func allocatingRounds(t *testing.T, name string, speculation specdec.Speculation) (allocating []int) {
+	device := &clockedDevice{Backend: backend.Of(oneThreadDevice(t))}
+	model := openFixture(t, name, specdec.Options{Device: opaque.New[target.Device](backend.NewHandle(device))})
+	drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Draft: specdec.DraftLookup})
+	require.NoError(t, err)
+	decoder, err := specdec.NewDecoder(model, drafter, cold)
+	require.NoError(t, err)
+	defer decoder.Close()
+	decoder.SetClock(func() time.Time { return device.clock })
 
-				var rounds, allocating int // of the kind that is being tested
-				for i := range 200 {
-					before := allocations()
-					require.NoError(t, decoder.Round(t.Context()))
-					if i >= warmUp && (speculation == plain || clocked.rows > 1) {
-						rounds, allocating = rounds+1, allocating+min(1, allocations()-before)
-					}
+	const firstRounds = 3 // They make the request's own lists.
+	ctx, steady, drafted := t.Context(), 0, 0
+	for _, speculation := range []specdec.Speculation{{Tree: 128}, speculation, speculation} {
+		generation, err := decoder.Start(specdec.Request{Prompt: "a", MaxTokens: 300, IgnoreEnd: true, Speculation: speculation})
+		require.NoError(t, err)
+		*device, allocating, steady, drafted = clockedDevice{Backend: device.Backend, clock: device.clock}, nil, 0, 0
+		for round := 0; !generation.Done(); round++ {
+			before := allocations()
+			err := decoder.Round(ctx)
+			after := allocations()
+			require.NoError(t, err)
+			if round < firstRounds || !device.steady || generation.Done() {
+				continue
+			}
+			steady, drafted = steady+1, drafted+min(device.rows-1, 1)
+			if after > before {
+				allocating = append(allocating, round)
+			}
+		}
+	}
+	require.Greater(t, steady, 30)
+	require.True(t, drafted > 10 || speculation.Block == 1, "only %d rounds had guesses", drafted)
+	return allocating
+}
+
+func TestASteadyRoundAllocatesNothing(t *testing.T) {
+	for _, name := range []string{"qwen3", "qwen3moe", "qwen35"} {
+		for _, speculation := range []specdec.Speculation{{Block: 1}, {}, {Tree: 8}} {
+			t.Run(fmt.Sprintf("%s, %+v", name, speculation), func(t *testing.T) {
+				// The count is the whole process's, so a run that the runtime has disturbed gets two more tries.
+				allocating := allocatingRounds(t, name, speculation)
+				for try := 0; try < 2 && len(allocating) > 0; try++ {
+					allocating = allocatingRounds(t, name, speculation)
 				}
-				require.False(t, generation.Done())
-				assert.Less(t, allocating, rounds/2)
+				assert.Empty(t, allocating)
 			})
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+
+	"github.com/specdec/specdec/internal/decode"
 )
 
 // A job carries a request between its caller's goroutine and the Engine's.
@@ -93,7 +95,8 @@ func (e *Engine) withdraw(j *job) {
 	if i >= 0 {
 		e.waiting, e.jobs = slices.Delete(e.waiting, i, i+1), e.jobs-1
 	}
-	if e.mu.Unlock(); i < 0 {
+	e.mu.Unlock()
+	if i < 0 {
 		<-j.released
 	}
 }
@@ -119,11 +122,12 @@ func (e *Engine) loop() {
 		e.model.lock()
 		e.step(arrivals, closing)
 		e.model.unlock()
-		if e.report(); closing {
+		e.report()
+		if closing {
 			return
 		}
 		// Workers may be spinning on every other core, so let the readers of the new chunks run here.
-		if e.decoder.device.Resident == nil {
+		if !e.decoder.loop.Pipelines() {
 			runtime.Gosched()
 		}
 	}
@@ -152,15 +156,17 @@ func (e *Engine) step(arrivals []*job, closing bool) {
 		}
 	}
 	for _, j := range arrivals {
-		if err := recovering(func() error { return e.decoder.admit(j.generation) }); err != nil {
+		err := decode.Recovering(func() error { return e.decoder.admit(j.generation) })
+		if err != nil {
 			e.release(j, Chunk{}, err)
 		} else {
 			e.running = append(e.running, j)
 		}
 	}
 	// Round's own errors reach their generations. A panic in a caller's target or drafter leaves every state in doubt.
-	if err := recovering(func() error { _ = e.decoder.Round(context.Background()); return nil }); err != nil {
-		e.decoder.failAll(err)
+	err := decode.Recovering(func() error { _ = e.decoder.Round(context.Background()); return nil })
+	if err != nil {
+		e.decoder.loop.FailAll(err)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/specdec/specdec/draft/ngram"
 	"github.com/specdec/specdec/draft/standalone"
 	"github.com/specdec/specdec/internal/checkpoint"
+	"github.com/specdec/specdec/internal/decode"
 	"github.com/specdec/specdec/internal/family"
 	"github.com/specdec/specdec/internal/hub"
 	"github.com/specdec/specdec/models"
@@ -30,7 +31,7 @@ func (m *Model) OpenDrafter(ctx context.Context, options Options) (draft.Drafter
 	case DraftLookup:
 		return ngram.New(ngram.Options{}), nil
 	case DraftAuto:
-		return m.openPublished(ctx, options)
+		return m.openAuto(ctx, options)
 	}
 	snapshot, err := hub.ResolveIf(ctx, options.Draft, options.Progress, func(config []byte) error {
 		if family.IsBlockDrafter(config) {
@@ -57,8 +58,14 @@ func (m *Model) OpenDrafterFS(files fs.FS, options Options) (draft.Drafter, erro
 	})
 }
 
-// openPublished falls back on lookup, since the caller asked for speed and not for one drafter.
-func (m *Model) openPublished(ctx context.Context, options Options) (draft.Drafter, error) {
+// openAuto falls back on lookup, since the caller asked for speed and not for one drafter.
+func (m *Model) openAuto(ctx context.Context, options Options) (draft.Drafter, error) {
+	if options.Catalog != nil && m.Target != nil {
+		if name, files, found := options.Catalog(m); found {
+			options.Draft = name
+			return m.OpenDrafterFS(files, options)
+		}
+	}
 	reason := "no block drafter is known for " + m.Name
 	if name, known := dflash.Published(m.Name); known {
 		options.Draft = name
@@ -110,6 +117,9 @@ func (m *Model) loadDrafter(name string, options Options, open func(models.Optio
 	if info.Digest, err = files.Digest(); err != nil {
 		return nil, err
 	}
+	if standIn, ok := drafter.(decode.StandIn); ok {
+		return identifiedStandIn{identified{drafter, info}, standIn}, nil
+	}
 	return identified{drafter, info}, nil
 }
 
@@ -146,7 +156,7 @@ func (m *Model) loadSmallModel(source *models.Source, _ Options) (draft.Drafter,
 	if err != nil {
 		return nil, errors.Join(err, small.Close())
 	}
-	m.owned = append(m.owned, small)
+	m.owned = append(m.owned, small, drafter)
 	return drafter, nil
 }
 
@@ -157,3 +167,9 @@ type identified struct {
 }
 
 func (d identified) Info() draft.Info { return d.info }
+
+// identifiedStandIn keeps the lookup beside a drafter in view of the loop.
+type identifiedStandIn struct {
+	identified
+	decode.StandIn
+}

@@ -63,7 +63,7 @@ func NewEngine(model *Model, drafter draft.Drafter, options Options) (*Engine, e
 func (e *Engine) Model() *Model { return e.model }
 
 // Drafter describes the Engine's drafter, and is zero if there is none.
-func (e *Engine) Drafter() draft.Info { return e.decoder.draftInfo }
+func (e *Engine) Drafter() draft.Info { return e.decoder.loop.DraftInfo }
 
 // Load returns how many requests are running and how many wait for their turn.
 func (e *Engine) Load() (running, waiting int) {
@@ -104,7 +104,7 @@ func (e *Engine) Complete(ctx context.Context, request Request) (*Result, error)
 		result, captured = chunk.Result, chunk.Captures.AppendTo(captured)
 	}
 	var err error
-	result.Captures, err = capture.New(request.Layers, e.decoder.info.Hidden, captured)
+	result.Captures, err = capture.New(request.Layers, e.decoder.loop.Info.Hidden, captured)
 	return result, err
 }
 
@@ -116,7 +116,8 @@ func (e *Engine) shutDown() error {
 	e.closing = true
 	e.mu.Unlock()
 	signal(e.wake)
-	if <-e.stopped; e.ownsModel {
+	<-e.stopped
+	if e.ownsModel {
 		return e.model.Close()
 	}
 	return nil

@@ -29,13 +29,3 @@ func (e *RequestError) Unwrap() error { return e.Err }
 func refuse(field, format string, values ...any) error {
 	return &RequestError{Field: field, Err: fmt.Errorf(format, values...)}
 }
-
-// recovering turns a panic in a caller's code into an error, since it may run on the Engine's goroutine.
-func recovering(call func() error) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("panic: %v", cause)
-		}
-	}()
-	return call()
-}

@@ -3,4 +3,4 @@ package specdec
 import "time"
 
 // SetClock replaces the clock from which the controller learns its costs.
-func (d *Decoder) SetClock(now func() time.Time) { d.now = now }
+func (d *Decoder) SetClock(now func() time.Time) { d.loop.Now = now }

@@ -7,12 +7,15 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/specdec/specdec/cache"
+	"github.com/specdec/specdec/capture"
 	"github.com/specdec/specdec/cpu"
-	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/family"
 	"github.com/specdec/specdec/internal/hub"
 	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/load"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
@@ -40,8 +43,9 @@ type Model struct {
 
 // lock takes a turn among the users of the model, and of other models on its device.
 func (m *Model) lock() {
-	if m.turn.Lock(); m.Device != nil {
-		m.deviceTurn = (*backend.Handle)(m.Device).Turn()
+	m.turn.Lock()
+	if m.Device != nil {
+		m.deviceTurn = opaque.Open(m.Device).Turn
 		m.deviceTurn.Lock()
 	}
 }
@@ -91,7 +95,8 @@ func (m *Model) load(ctx context.Context, snapshot hub.Snapshot, options Options
 	var tokenizerErr error
 	reading.Go(func() { m.Tokenizer, tokenizerErr = readTokenizer(files, options.ChatTemplate) })
 	loaded, err := family.Load(source)
-	if reading.Wait(); err != nil {
+	reading.Wait()
+	if err != nil {
 		return err
 	}
 	m.Target, m.owned = loaded, append(m.owned, loaded)
@@ -120,9 +125,8 @@ func openInterruptibly(ctx context.Context, path string, options models.Options)
 	if err != nil {
 		return nil, err
 	}
-	source := (*nn.Handle)(opened).Source()
-	source.Interrupted = ctx.Err
-	return (*models.Source)(nn.NewHandle(source)), nil
+	opaque.Open(opened).Interrupted = ctx.Err
+	return opened, nil
 }
 
 func (m *Model) ensureDevice(options Options) error {
@@ -141,12 +145,36 @@ func (m *Model) loadOptions(options Options) models.Options {
 }
 
 func checkpointOf(source *models.Source) *checkpoint.Checkpoint {
-	return (*nn.Handle)(source).Source().Tensors.(*checkpoint.Checkpoint)
+	return load.SourceOf(source).Tensors.(*checkpoint.Checkpoint)
 }
 
 // PromptTokens returns the tokens that a request's prompt would run as. A fault in it is a RequestError.
 func (m *Model) PromptTokens(request Request) ([]int32, error) {
 	return request.encode(m.Tokenizer, m.Target.Info())
+}
+
+// NewCache returns an empty history for CallCapturing, or nil if the Target is no target.Capturer.
+// Close it after use, while no Engine on the model's device has a request running.
+func (m *Model) NewCache() *cache.Cache {
+	if capturer, ok := m.Target.(target.Capturer); ok {
+		return capturer.NewCache()
+	}
+	return nil
+}
+
+// CallCapturing runs tokens after the history in c and adds them to it. A nil cache means no history.
+//
+// It returns the final normed hidden states, laid out as [token, hidden], and for each id in layerIDs the
+// residual stream after that 0-based layer, before the final norm. It computes no logits, and takes its turn
+// with the model's Engines. The results belong to the caller.
+func (m *Model) CallCapturing(inputs []int32, c *cache.Cache, layerIDs []int) ([]float32, capture.States, error) {
+	capturer, ok := m.Target.(target.Capturer)
+	if !ok {
+		return nil, capture.States{}, errors.New("the model's target is no target.Capturer: use Request.Layers with PromptOnly")
+	}
+	m.lock()
+	defer m.unlock()
+	return capturer.CallCapturing(inputs, c, layerIDs)
 }
 
 // Close frees what OpenModel and the Model's methods loaded, drafters included. Close its Engines first.

@@ -2,8 +2,10 @@ package specdec_test
 
 import (
 	"context"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
@@ -11,9 +13,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/cpu"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/opaque"
+	"github.com/specdec/specdec/internal/toy"
 	"github.com/specdec/specdec/target"
 )
 
@@ -70,8 +75,8 @@ func (w packWatcher) Pack(weights backend.Weights) (backend.Matrix, error) {
 func TestCancellingEndsALoad(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	packed := 0
-	watcher := packWatcher{(*backend.Handle)(oneThreadDevice(t)).Backend(), func() { packed++; cancel() }}
-	_, err := specdec.OpenModel(ctx, fixture.Dir("qwen3"), specdec.Options{Device: (*target.Device)(backend.NewHandle(watcher))})
+	watcher := packWatcher{backend.Of(oneThreadDevice(t)), func() { packed++; cancel() }}
+	_, err := specdec.OpenModel(ctx, fixture.Dir("qwen3"), specdec.Options{Device: opaque.New[target.Device](backend.NewHandle(watcher))})
 	require.ErrorIs(t, err, context.Canceled)
 	require.Equal(t, 1, packed)
 }
@@ -90,5 +95,49 @@ func TestAClosedModelFailsItsUsers(t *testing.T) {
 		require.ErrorIs(t, err, specdec.ErrClosed)
 		_, err = model.OpenDrafter(t.Context(), options)
 		require.ErrorContains(t, err, "the model is closed")
+	}
+}
+
+func TestAnyOpenedModelCaptures(t *testing.T) {
+	for _, name := range []string{"llama", "qwen3", "qwen3moe", "qwen35"} {
+		model, tokens := openFixture(t, name, specdec.Options{}), []int32{5, 6, 7, 8}
+		request := specdec.Request{Tokens: tokens, PromptOnly: true, Layers: []int{1, 0}}
+		want := complete(t, newEngine(t, model, nil, cold), request).Captures
+
+		history := model.NewCache()
+		var got []float32
+		for part := range slices.Chunk(tokens, 3) {
+			_, states, err := model.CallCapturing(part, history, request.Layers)
+			require.NoError(t, err)
+			got = states.AppendTo(got)
+		}
+		history.Close()
+		require.Equal(t, want.AppendTo(nil), got, name)
+	}
+	own := &specdec.Model{Target: toy.NewTarget(5)}
+	_, _, err := own.CallCapturing([]int32{1}, own.NewCache(), nil)
+	require.ErrorContains(t, err, "Request.Layers")
+}
+
+func TestAutoLooksInTheCatalogFirst(t *testing.T) {
+	model := openFixture(t, "qwen3", specdec.Options{})
+	for found, want := range map[bool]string{true: "mine", false: "ngram"} {
+		catalog := func(*specdec.Model) (string, fs.FS, bool) { return "mine", os.DirFS(blockDrafter), found }
+		drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Catalog: catalog})
+		require.NoError(t, err)
+		require.Equal(t, want, drafter.Info().Name)
+	}
+}
+
+func TestAHybridDraftsForItselfUnderReset(t *testing.T) {
+	options := specdec.Options{Rollback: cache.Reset, Draft: fixture.Dir("qwen35")}
+	model := openFixture(t, "qwen35", options)
+	drafter, err := model.OpenDrafter(t.Context(), options)
+	require.NoError(t, err)
+	for _, speculation := range []specdec.Speculation{{}, {Block: 6}, {Tree: 9}} {
+		request := specdec.Request{Prompt: "a", MaxTokens: 60, IgnoreEnd: true, Speculation: speculation}
+		got := complete(t, newEngine(t, model, drafter, options), request)
+		require.Equal(t, answer(complete(t, newEngine(t, model, nil, cold), request)), answer(got))
+		require.True(t, got.Stats.Accepted > 0 || speculation == specdec.Speculation{})
 	}
 }

@@ -3,6 +3,7 @@ package specdec
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 
 	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/models"
@@ -28,6 +29,9 @@ type Options struct {
 
 	// Draft is DraftAuto (the default), DraftNone, DraftLookup, or a model's name or path.
 	Draft string
+	// Catalog, if set, is where DraftAuto looks first. It returns the name and folder of a drafter for the model, or
+	// false. bundled.Find, in package cmd/specdec/bundled, offers the drafters that come with this module.
+	Catalog func(*Model) (name string, files fs.FS, found bool)
 	// DraftWindow is how many recent positions a block drafter sees; 0 for all.
 	DraftWindow int
 	// DraftSink is how many of the first positions it sees besides its window.
@@ -55,7 +59,7 @@ type Options struct {
 
 // The values of Options.Draft that name no model.
 const (
-	DraftAuto   = "auto"  // the model's published block drafter, or else lookup
+	DraftAuto   = "auto"  // a drafter from Options.Catalog, the model's published one, or else lookup
 	DraftNone   = "none"  // plain decoding
 	DraftLookup = "ngram" // what followed the same tokens earlier in the text
 )
@@ -71,7 +75,6 @@ func (o Options) withDefaults() (Options, error) {
 	}
 	o.Draft = cmp.Or(o.Draft, DraftAuto)
 	o.MaxRunning = cmp.Or(o.MaxRunning, 32)
-	o.PrefillRows = cmp.Or(o.PrefillRows, 256)
 	o.PrefixBytes = cmp.Or(o.PrefixBytes, 512<<20)
 	if o.Warn == nil {
 		o.Warn = func(string) {}

@@ -87,10 +87,6 @@ type Speculation struct {
 	Tree int
 }
 
-func (s Speculation) controlled() bool { return s == Speculation{} }
-
-func (s Speculation) off() bool { return s.Block == 1 || s.Tree == 1 }
-
 // Check returns a RequestError for a value that no model could honour.
 func (s Speculation) Check() error {
 	switch {

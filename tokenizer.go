@@ -57,6 +57,17 @@ func readTokenizer(files *checkpoint.Checkpoint, template string) (*Tokenizer, e
 	return t, nil
 }
 
+// answerStream returns nil for a nil Tokenizer. A raw answer continues its prompt, so a leading space belongs to it.
+func (t *Tokenizer) answerStream(raw bool) *tokenizer.Stream {
+	switch {
+	case t == nil:
+		return nil
+	case raw:
+		return t.vocabulary.ContinueStream()
+	}
+	return t.vocabulary.NewStream()
+}
+
 // Encode returns the tokens of a text, and adds none of its own.
 func (t *Tokenizer) Encode(text string) []int32 { return t.vocabulary.Encode(text, false) }
 

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/specdec/specdec/internal/paging"
 )
 
 // A Policy says how states that cannot truncate are rolled back. Both leave the same bits.
@@ -79,6 +81,9 @@ func (c *Cache) Begin(step Step) error {
 			return err
 		}
 	}
+	// Room is made a page at a time, so that a commit need not allocate.
+	c.tokens = slices.Grow(c.tokens, paging.Count(c.Len()+len(step.Tokens))*paging.Slots-c.Len())
+	c.guesses = slices.Grow(c.guesses[:0], len(step.Tokens))
 	c.step = Step{append(c.step.Tokens, step.Tokens...), append(c.step.Parents[:0], step.Parents...), step.Certain}
 	return nil
 }

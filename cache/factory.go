@@ -25,8 +25,8 @@ type handler interface {
 	fork(n int) (handler, error)
 }
 
-// A Factory makes the caches of one built-in model or drafter. It is exported for this module's models, which alone
-// can supply what NewFactory and Describe take. A runtime of your own calls [New] with its states.
+// A Factory makes the caches of one built-in model or drafter. It is exported for this module's models.
+// A runtime of your own calls [New] with its states.
 type Factory struct {
 	policy  Policy
 	makers  []func() handler
@@ -35,6 +35,8 @@ type Factory struct {
 
 // NewFactory classifies a built-in model's states. One with a sequence axis grows, or slides if it has a window;
 // all else is fixed, whatever its name. Overrides, by name, are "kv_cache", "sliding_cache" or "fixed".
+//
+// Deprecated: Only this module can supply the arguments. A runtime of your own calls [New] with its states.
 func NewFactory(device backend.Backend, states []backend.StateSpec, overrides map[string]string, policy Policy) (*Factory, error) {
 	if policy != "" && policy != Replay && policy != Reset {
 		return nil, fmt.Errorf("unknown rollback policy %q: use replay or reset", policy)
@@ -80,13 +82,13 @@ func newMaker(device backend.Backend, state backend.StateSpec, kind string) (fun
 	case state.Recurrence != nil:
 		return func() handler { return &fixed{device: device, layout: state.Recurrence} }, nil
 	case kind == kindFixed:
-		return func() handler { return pinned{&paged{device: device, layout: state.KV, window: state.Window}} }, nil
+		return func() handler { return pinned{newPaged(device, state.KV, state.Window)} }, nil
 	case kind == kindGrowing:
 		state.Window = 0
 	case state.Window == 0:
 		return nil, errors.New("its layers have no window, so it cannot slide: use " + kindGrowing)
 	}
-	return func() handler { return &paged{device: device, layout: state.KV, window: state.Window} }, nil
+	return func() handler { return newPaged(device, state.KV, state.Window) }, nil
 }
 
 // New returns an empty cache.
@@ -99,10 +101,19 @@ func (f *Factory) New() *Cache {
 }
 
 // Describe fills in what a device needs to know of the step that c has begun, reusing the span's slices.
+//
+// Deprecated: Only this module can supply the span.
 func (f *Factory) Describe(span *backend.Span, c *Cache) {
 	span.Length, span.Parents, span.Certain, span.States = c.Len(), c.step.Parents, c.step.Certain, span.States[:0]
 	for _, state := range c.states {
 		span.States = append(span.States, state.(handler).memory())
+	}
+}
+
+// SetToken corrects the record of the last token in the step that c has begun, which a device ran before the host knew it.
+func (f *Factory) SetToken(c *Cache, token int32) {
+	if n := len(c.step.Tokens); n > 0 {
+		c.step.Tokens[n-1] = token
 	}
 }
 

@@ -7,17 +7,19 @@ package capture
 import (
 	"fmt"
 	"slices"
+
+	"github.com/specdec/specdec/internal/captured"
+	"github.com/specdec/specdec/internal/opaque"
 )
 
 // States is a read-only view of hidden states by token and layer. The zero value has no layers.
-type States struct {
-	values []float32 // [row, stored layer, hidden]
-	stored []int
-	hidden int
+//
+// The states that a drafter is given may still be on a GPU. They come to the host when they are first read.
+type States struct{ box }
 
-	rows   []int // the rows in view; nil for all
-	layers []int // the layers in view
-}
+type box = opaque.Box[captured.View]
+
+func (s *States) view() *captured.View { return opaque.OpenValue(s) }
 
 // New views values, laid out as [token, layer, hidden], without copying them.
 func New(layers []int, hidden int, values []float32) (States, error) {
@@ -28,41 +30,36 @@ func New(layers []int, hidden int, values []float32) (States, error) {
 		return States{}, fmt.Errorf("%d values are no whole number of tokens with %d layers of size %d",
 			len(values), len(layers), hidden)
 	}
-	return States{values: values, stored: layers, layers: layers, hidden: hidden}, nil
+	var s States
+	*s.view() = captured.View{Host: values, Stored: layers, Layers: layers, Hidden: hidden}
+	return s, nil
 }
 
 // Len is the number of tokens.
-func (s States) Len() int {
-	if s.rows != nil || len(s.values) == 0 {
-		return len(s.rows)
-	}
-	return len(s.values) / (len(s.stored) * s.hidden)
-}
+func (s States) Len() int { return s.view().Len() }
 
 // Layers lists the captured layers in order. The caller must not change it.
-func (s States) Layers() []int { return s.layers }
+func (s States) Layers() []int { return s.view().Layers }
 
 // Hidden is the length of one state.
-func (s States) Hidden() int { return s.hidden }
+func (s States) Hidden() int { return s.view().Hidden }
 
 // At returns a token's state after the layer with that id, or nil if there is no such token or layer.
 func (s States) At(token, layer int) []float32 {
-	if token < 0 || token >= s.Len() || !slices.Contains(s.layers, layer) {
+	v := s.view()
+	if token < 0 || token >= v.Len() || !slices.Contains(v.Layers, layer) {
 		return nil
 	}
-	if s.rows != nil {
-		token = s.rows[token]
-	}
-	start := (token*len(s.stored) + slices.Index(s.stored, layer)) * s.hidden
-	return s.values[start : start+s.hidden : start+s.hidden]
+	return v.At(token, layer)
 }
 
 // AppendTo appends all values to dst, laid out as [token, layer, hidden].
 func (s States) AppendTo(dst []float32) []float32 {
-	dst = slices.Grow(dst, s.Len()*len(s.layers)*s.hidden)
-	for token := range s.Len() {
-		for _, layer := range s.layers {
-			dst = append(dst, s.At(token, layer)...)
+	v := s.view()
+	dst = slices.Grow(dst, v.Len()*len(v.Layers)*v.Hidden)
+	for token := range v.Len() {
+		for _, layer := range v.Layers {
+			dst = append(dst, v.At(token, layer)...)
 		}
 	}
 	return dst
@@ -73,31 +70,32 @@ func (s States) Select(tokens, layers []int) (States, error) {
 	if len(layers) == 0 {
 		return States{}, nil
 	}
+	v := s.view()
 	for _, layer := range layers {
-		if !slices.Contains(s.layers, layer) {
-			return States{}, fmt.Errorf("layer %d was not captured, only %v", layer, s.layers)
+		if !slices.Contains(v.Layers, layer) {
+			return States{}, fmt.Errorf("layer %d was not captured, only %v", layer, v.Layers)
 		}
 	}
 	for _, token := range tokens {
-		if token < 0 || token >= s.Len() {
-			return States{}, fmt.Errorf("token %d was not captured, only %d tokens", token, s.Len())
+		if token < 0 || token >= v.Len() {
+			return States{}, fmt.Errorf("token %d was not captured, only %d tokens", token, v.Len())
 		}
 	}
 	switch {
 	case len(tokens) == 0:
 		tokens = []int{}
-	case s.rows != nil:
+	case v.Rows != nil:
 		tokens = slices.Clone(tokens)
 		for i, token := range tokens {
-			tokens[i] = s.rows[token]
+			tokens[i] = v.Rows[token]
 		}
 	}
-	s.rows, s.layers = tokens, layers
+	v.Rows, v.Layers = tokens, layers
 	return s, nil
 }
 
 // Clone returns a copy that shares nothing with s, for keeping borrowed states.
 func (s States) Clone() States {
-	layers := slices.Clone(s.layers)
-	return States{values: s.AppendTo(nil), stored: layers, layers: layers, hidden: s.hidden}
+	clone, _ := New(slices.Clone(s.Layers()), s.Hidden(), s.AppendTo(nil)) // The sizes are those of s, so they fit.
+	return clone
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/specdec/specdec/cpu/internal/kernel"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/target"
 )
 
@@ -37,7 +38,7 @@ func New(o Options) (*target.Device, error) {
 			name, strings.Join(names, ", "))
 	}
 	d := newDevice(kernel.Sets()[i], cmp.Or(o.Threads, runtime.GOMAXPROCS(0)))
-	return (*target.Device)(backend.NewHandle(d)), nil
+	return opaque.New[target.Device](backend.NewHandle(d)), nil
 }
 
 // ISAs names the instruction sets that this processor can run, best first. The last is "portable".

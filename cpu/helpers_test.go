@@ -17,7 +17,7 @@ func open(tb testing.TB, o cpu.Options) backend.Backend {
 	device, err := cpu.New(o)
 	require.NoError(tb, err)
 	tb.Cleanup(func() { require.NoError(tb, device.Close()) })
-	return (*backend.Handle)(device).Backend()
+	return backend.Of(device)
 }
 
 var formats = []struct {

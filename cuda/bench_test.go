@@ -13,7 +13,8 @@ import (
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/bench"
+	"github.com/specdec/specdec/internal/command/bench"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
@@ -94,7 +95,7 @@ func newWorkbench(tb testing.TB, name string) workbench {
 	w := workbench{watch: &stopwatch{device: openCard(tb, false)}}
 	shape, err := bench.FindShape(name)
 	require.NoError(tb, err)
-	model, drafter, err := shape.Load(bench.Setup{Options: models.Options{Device: (*target.Device)(backend.NewHandle(w.watch))}})
+	model, drafter, err := shape.Load(bench.Setup{Options: models.Options{Device: opaque.New[target.Device](backend.NewHandle(w.watch))}})
 	require.NoError(tb, err)
 	w.model = &specdec.Model{Target: model}
 	request := promptOf(benchContext)

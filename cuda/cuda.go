@@ -10,6 +10,7 @@ import (
 
 	"github.com/specdec/specdec/cuda/internal/driver"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/target"
 )
 
@@ -28,7 +29,7 @@ func New(options Options) (*target.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*target.Device)(backend.NewHandle(d)), nil
+	return opaque.New[target.Device](backend.NewHandle(d)), nil
 }
 
 var errClosed = errors.New("cuda: the device is closed")

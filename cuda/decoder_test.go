@@ -12,11 +12,12 @@ import (
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
 
-func (d *device) handle() *target.Device { return (*target.Device)(backend.NewHandle(d)) }
+func (d *device) handle() *target.Device { return opaque.New[target.Device](backend.NewHandle(d)) }
 
 func openModel(tb testing.TB, d *device, name string) *specdec.Model {
 	tb.Helper()

@@ -16,15 +16,16 @@ import (
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/backend/conformance"
-	"github.com/specdec/specdec/internal/doctor"
+	"github.com/specdec/specdec/internal/command/doctor"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/internal/weight"
 	"github.com/specdec/specdec/metal/internal/emulator"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
 
-func public(b backend.Backend) *target.Device { return (*target.Device)(backend.NewHandle(b)) }
+func public(b backend.Backend) *target.Device { return opaque.New[target.Device](backend.NewHandle(b)) }
 
 func TestThereIsNoDeviceOnLinux(t *testing.T) {
 	_, err := New(Options{})

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/metal/internal/mtl"
 	"github.com/specdec/specdec/target"
 )
@@ -28,7 +29,7 @@ func New(Options) (*target.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*target.Device)(backend.NewHandle(d)), nil
+	return opaque.New[target.Device](backend.NewHandle(d)), nil
 }
 
 func open(lookup mtl.Lookup, source string) (*device, error) {

@@ -13,6 +13,8 @@ import (
 	"github.com/specdec/specdec/internal/family"
 	"github.com/specdec/specdec/internal/fixture"
 	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/load"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/internal/weight"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
@@ -26,7 +28,7 @@ func (s tensors) Close() error                             { return nil }
 
 // A variant is a fixture whose config and tensors a test may change.
 type variant struct {
-	source  nn.Source
+	source  load.Source
 	config  map[string]any
 	tensors tensors
 }
@@ -37,7 +39,7 @@ func variantOf(t *testing.T, name string) *variant {
 	source, err := models.Open(fixture.Dir(name), models.Options{Device: device, Quant: models.F32})
 	require.NoError(t, err)
 	t.Cleanup(func() { _, _ = source.Close(), device.Close() })
-	v := &variant{source: (*nn.Handle)(source).Source(), tensors: tensors{}}
+	v := &variant{source: load.SourceOf(source), tensors: tensors{}}
 	require.NoError(t, json.Unmarshal(v.source.Config, &v.config))
 	for _, name := range v.source.Tensors.Names() {
 		v.tensors[name], _ = v.source.Tensors.Tensor(name)
@@ -51,7 +53,7 @@ func (v *variant) load() (_ family.Model, err error) {
 	if source.Config, err = json.Marshal(v.config); err != nil {
 		return nil, err
 	}
-	return family.Load((*models.Source)(nn.NewHandle(source)))
+	return family.Load(opaque.New[models.Source](source))
 }
 
 func (v *variant) logits(t *testing.T, tokens []int32) []float32 {

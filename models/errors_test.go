@@ -56,7 +56,7 @@ func TestAWrongOptionIsRefusedBeforeAnyFileIsRead(t *testing.T) {
 }
 
 func TestAWrongPassIsRefusedAndChangesNothing(t *testing.T) {
-	model := load(t, fixture.Dir("qwen35"), oneThread, models.Options{Buckets: []int{2}})
+	model := loadModel(t, fixture.Dir("qwen35"), oneThread, models.Options{Buckets: []int{2}})
 	s, err := model.NewSequence()
 	require.NoError(t, err)
 	first := target.Row{Sequence: s, Token: 7, Parent: target.NoParent}

@@ -12,7 +12,8 @@ import (
 	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/checkpoint"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/load"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/target"
 )
 
@@ -54,7 +55,9 @@ func (o Options) check() error {
 }
 
 // A Source is an open checkpoint. Close it once a model or drafter has been made from it.
-type Source nn.Handle
+type Source struct{ source }
+
+type source = opaque.Box[load.Source]
 
 // Open opens a folder of safetensors with their config.json, or a GGUF file.
 func Open(path string, options Options) (*Source, error) {
@@ -79,12 +82,12 @@ func open(options Options, read func() (*checkpoint.Checkpoint, error)) (*Source
 	if err != nil {
 		return nil, err
 	}
-	return (*Source)(nn.NewHandle(nn.Source{
+	return opaque.New[Source](load.Source{
 		Name: c.Name, Config: c.Config, EndTokens: c.EndTokens, Tensors: c,
-		Device: (*backend.Handle)(options.Device).Backend(), Format: format,
+		Device: backend.Of(options.Device), Format: format,
 		Rollback: options.Rollback, Buckets: options.Buckets,
-	})), nil
+	}), nil
 }
 
 // Close closes the checkpoint's files.
-func (s *Source) Close() error { return (*nn.Handle)(s).Source().Tensors.Close() }
+func (s *Source) Close() error { return load.SourceOf(s).Tensors.Close() }

@@ -36,7 +36,7 @@ func tryLoad(t *testing.T, dir string, device cpu.Options, options models.Option
 	return family.Load(source)
 }
 
-func load(t *testing.T, dir string, device cpu.Options, options models.Options) family.Model {
+func loadModel(t *testing.T, dir string, device cpu.Options, options models.Options) family.Model {
 	t.Helper()
 	model, err := tryLoad(t, dir, device, options)
 	require.NoError(t, err)
@@ -66,7 +66,7 @@ func TestLogitsAndCapturesAgreeWithTransformers(t *testing.T) {
 		for _, isa := range cpu.ISAs() {
 			t.Run(name+"/"+isa, func(t *testing.T) {
 				want := fixture.Expected(t, name)
-				model := load(t, fixture.Dir(name), cpu.Options{Threads: 1, ISA: isa}, models.Options{Quant: models.F32})
+				model := loadModel(t, fixture.Dir(name), cpu.Options{Threads: 1, ISA: isa}, models.Options{Quant: models.F32})
 				require.Less(t, fixture.RelativeError(logitsOf(t, model, want.Tokens), want.Logits), 1e-4)
 
 				var backwards []int
@@ -91,7 +91,7 @@ func TestLogitsAndCapturesAgreeWithTransformers(t *testing.T) {
 
 func TestCallCapturingContinuesItsCache(t *testing.T) {
 	tokens := slices.Repeat(fixture.Expected(t, "qwen35").Tokens, 8) // more than one chunk
-	model := load(t, fixture.Dir("qwen35"), oneThread, models.Options{}).(capturer)
+	model := loadModel(t, fixture.Dir("qwen35"), oneThread, models.Options{}).(capturer)
 	whole, _, err := model.CallCapturing(tokens, nil, nil)
 	require.NoError(t, err)
 
@@ -115,7 +115,7 @@ func TestEveryFamilyKeepsTheTargetContract(t *testing.T) {
 		for j, isa := range cpu.ISAs() {
 			device, quant := cpu.Options{ISA: isa, Threads: 1 + (i+j)%3}, quants[(i+j)%len(quants)]
 			t.Run(fmt.Sprint(name, "/", isa, "/", quant, "/", device.Threads), func(t *testing.T) {
-				model := load(t, fixture.Dir(name), device, models.Options{Quant: quant})
+				model := loadModel(t, fixture.Dir(name), device, models.Options{Quant: quant})
 				require.NoError(t, targettest.Check(t.Context(), model, targettest.Options{Seed: uint64(i)}))
 			})
 		}
@@ -126,7 +126,7 @@ func TestHybridsKeepItUnderBothPoliciesAndPadding(t *testing.T) {
 	for _, policy := range []cache.Policy{cache.Replay, cache.Reset} {
 		for _, buckets := range [][]int{nil, {4, 24}} {
 			t.Run(fmt.Sprint(policy, buckets), func(t *testing.T) {
-				model := load(t, fixture.Dir("qwen35moe"), oneThread, models.Options{Rollback: policy, Buckets: buckets})
+				model := loadModel(t, fixture.Dir("qwen35moe"), oneThread, models.Options{Rollback: policy, Buckets: buckets})
 				require.NoError(t, targettest.Check(t.Context(), model, targettest.Options{Positions: 80}))
 			})
 		}
@@ -137,9 +137,9 @@ func TestBitsDependOnNeitherThreadsNorPadding(t *testing.T) {
 	for _, name := range []string{"llama-odd", "qwen3-sliding", "qwen35moe"} {
 		tokens := fixture.Expected(t, name).Tokens
 		for _, quant := range []models.Quant{models.F32, models.BF16, models.Q8, models.Q4} {
-			want := logitsOf(t, load(t, fixture.Dir(name), oneThread, models.Options{Quant: quant}), tokens)
+			want := logitsOf(t, loadModel(t, fixture.Dir(name), oneThread, models.Options{Quant: quant}), tokens)
 			for threads, buckets := range map[int][]int{2: nil, 3: {64}} {
-				model := load(t, fixture.Dir(name), cpu.Options{Threads: threads}, models.Options{Quant: quant, Buckets: buckets})
+				model := loadModel(t, fixture.Dir(name), cpu.Options{Threads: threads}, models.Options{Quant: quant, Buckets: buckets})
 				require.Equal(t, want, logitsOf(t, model, tokens), "%s in %s on %d threads", name, quant, threads)
 			}
 		}
@@ -148,7 +148,7 @@ func TestBitsDependOnNeitherThreadsNorPadding(t *testing.T) {
 
 func TestEachTreeNodeEqualsItsPathAlone(t *testing.T) {
 	for _, name := range []string{"qwen3", "qwen3moe", "qwen3-sliding", "qwen35"} {
-		model := load(t, fixture.Dir(name), oneThread, models.Options{})
+		model := loadModel(t, fixture.Dir(name), oneThread, models.Options{})
 		sequence, err := model.NewSequence()
 		require.NoError(t, err)
 		const prompt, vocabulary = 55, 300 // the tree crosses a page

@@ -13,6 +13,7 @@ import (
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/cpu"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/target"
 )
 
@@ -43,9 +44,9 @@ func startFaulty(t *testing.T, options Options) (rig, *faultyDevice, chan error)
 	sound, err := cpu.New(cpu.Options{Threads: 1})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, sound.Close()) })
-	device, told := &faultyDevice{Backend: (*backend.Handle)(sound).Backend()}, make(chan error, 100)
+	device, told := &faultyDevice{Backend: backend.Of(sound)}, make(chan error, 100)
 	options.OnError = func(err error) { told <- err }
-	return start(t, "llama", specdec.Options{Device: (*target.Device)(backend.NewHandle(device))}, options), device, told
+	return start(t, "llama", specdec.Options{Device: opaque.New[target.Device](backend.NewHandle(device))}, options), device, told
 }
 
 // verdict is the status of /health once no trial is running.

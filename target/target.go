@@ -7,6 +7,7 @@ package target
 import (
 	"context"
 
+	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/capture"
 )
 
@@ -24,6 +25,7 @@ type Target interface {
 
 // Info describes a Target.
 type Info struct {
+	// Layers and Hidden may be 0 if it captures nothing, which rules out only the drafters that read captures.
 	Layers, Hidden, Vocabulary int
 	// Context is the most positions that a sequence may hold.
 	Context int
@@ -42,6 +44,16 @@ type Head interface {
 	Embed(dst []float32, tokens []int32) error
 	// Logits fills dst, laid out as [row, vocabulary], from rows of hidden. It applies no norm.
 	Logits(dst, hidden []float32) error
+}
+
+// A Capturer gives a text's hidden states without computing logits. Every built-in model is one.
+type Capturer interface {
+	// NewCache returns an empty history for CallCapturing. Close it after use.
+	NewCache() *cache.Cache
+	// CallCapturing runs tokens after the history in c and adds them to it. A nil cache means no history.
+	// It returns the final normed hidden states, laid out as [token, hidden], and the captures of the listed
+	// layers. Both belong to the caller.
+	CallCapturing(inputs []int32, c *cache.Cache, layerIDs []int) ([]float32, capture.States, error)
 }
 
 // A Sequence is one text's history in a Target.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/cache"
-	"github.com/specdec/specdec/internal/bench"
+	"github.com/specdec/specdec/internal/command/bench"
 	"github.com/specdec/specdec/models"
 )
 

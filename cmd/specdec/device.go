@@ -10,7 +10,7 @@ import (
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/cpu"
 	"github.com/specdec/specdec/cuda"
-	"github.com/specdec/specdec/internal/doctor"
+	"github.com/specdec/specdec/internal/command/doctor"
 	"github.com/specdec/specdec/metal"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"

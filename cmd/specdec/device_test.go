@@ -14,8 +14,9 @@ import (
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/doctor"
+	"github.com/specdec/specdec/internal/command/doctor"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
@@ -38,7 +39,7 @@ func withFussyGPU(unproven bool) devices {
 	cpu := systemDevices(1).named("cpu")
 	return devices{cpu, {Name: "cuda", Unproven: unproven, Open: func() (*target.Device, error) {
 		device, err := cpu.Open()
-		return (*target.Device)(backend.NewHandle(fussyGPU{(*backend.Handle)(device).Backend()})), err
+		return opaque.New[target.Device](backend.NewHandle(fussyGPU{backend.Of(device)})), err
 	}}}
 }
 

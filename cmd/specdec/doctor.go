@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/specdec/specdec/internal/doctor"
+	"github.com/specdec/specdec/internal/command/doctor"
 )
 
 type doctorCmd struct {

@@ -16,7 +16,10 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/cmd/specdec/bundled"
 )
+
+const defaultModel = bundled.Model
 
 type commands struct {
 	Version kong.VersionFlag `help:"Print the version."`

@@ -10,6 +10,7 @@ import (
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/cache"
+	"github.com/specdec/specdec/cmd/specdec/bundled"
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/internal/chat"
 	"github.com/specdec/specdec/models"
@@ -23,7 +24,8 @@ type loaded struct {
 
 func (f *modelFlags) open(ctx context.Context, c *console) (*loaded, error) {
 	options := specdec.Options{
-		Quant: models.Quant(f.Quant), Rollback: cache.Policy(f.Rollback), Progress: c.downloads(), Warn: c.note,
+		Quant: models.Quant(f.Quant), Rollback: cache.Policy(f.Rollback), Catalog: bundled.Find,
+		Progress: c.downloads(), Warn: c.note,
 	}
 	if f.ChatTemplate != "" {
 		var err error
@@ -61,11 +63,7 @@ func (l *loaded) openDrafter(ctx context.Context, name string, window windowFlag
 	options := l.options
 	options.Draft, options.Lookup = name, lookup
 	options.DraftWindow, options.DraftSink = window.DraftWindow, window.DraftSink
-	if name != specdec.DraftAuto || !isBundledTarget(l.Model) {
-		return l.OpenDrafter(ctx, options)
-	}
-	options.Draft = bundledName
-	return l.OpenDrafterFS(bundledFiles(), options)
+	return l.OpenDrafter(ctx, options)
 }
 
 // openEngine starts an Engine with the flags' drafter. Lookup joins it only under the controller, so that a

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/specdec/specdec/draft/internal/check"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/target"
 )
 
@@ -19,7 +19,7 @@ const embeddingTap = -1
 
 // config is config.json in any dialect. Check brings it to z-lab's conventions.
 type config struct {
-	nn.Config
+	load.Config
 	settings
 	speculators
 	Architectures []string        `json:"architectures"`
@@ -169,10 +169,10 @@ func defaultTaps(targetLayers, layers int) []int {
 }
 
 func (c *config) checkBlock() error {
-	err := nn.CheckSizes(
-		nn.Size{Key: "block_size", Value: c.Block, Most: 256},
-		nn.Size{Key: "the length of target_layer_ids", Value: len(c.Taps), Most: 256},
-		nn.Size{Key: "draft_vocab_size", Value: c.DraftVocabulary, Most: c.Vocabulary})
+	err := load.CheckSizes(
+		load.Size{Key: "block_size", Value: c.Block, Most: 256},
+		load.Size{Key: "the length of target_layer_ids", Value: len(c.Taps), Most: 256},
+		load.Size{Key: "draft_vocab_size", Value: c.DraftVocabulary, Most: c.Vocabulary})
 	switch {
 	case err != nil:
 		return err
@@ -189,19 +189,19 @@ func (c *config) checkBlock() error {
 }
 
 func (c *config) checkExtras() error {
-	var sizes []nn.Size
+	var sizes []load.Size
 	if c.MarkovRank != 0 {
-		sizes = append(sizes, nn.Size{Key: "markov_rank", Value: c.MarkovRank, Most: 1 << 14})
+		sizes = append(sizes, load.Size{Key: "markov_rank", Value: c.MarkovRank, Most: 1 << 14})
 	}
 	if c.ConvTaps != 0 {
-		sizes = append(sizes, nn.Size{Key: "conv_kernel_size", Value: c.ConvTaps, Most: 64},
-			nn.Size{Key: "conv_group_size", Value: c.ConvGroup, Most: c.Hidden})
+		sizes = append(sizes, load.Size{Key: "conv_kernel_size", Value: c.ConvTaps, Most: 64},
+			load.Size{Key: "conv_group_size", Value: c.ConvGroup, Most: c.Hidden})
 	}
 	if c.SelectorRank != 0 {
-		sizes = append(sizes, nn.Size{Key: "selector_rank", Value: c.SelectorRank, Most: 1 << 14},
-			nn.Size{Key: "selector_top_k", Value: c.SelectorWidth, Most: min(c.DraftVocabulary, 64)})
+		sizes = append(sizes, load.Size{Key: "selector_rank", Value: c.SelectorRank, Most: 1 << 14},
+			load.Size{Key: "selector_top_k", Value: c.SelectorWidth, Most: min(c.DraftVocabulary, 64)})
 	}
-	switch err := nn.CheckSizes(sizes...); {
+	switch err := load.CheckSizes(sizes...); {
 	case err != nil:
 		return err
 	case c.ConvTaps != 0 && c.Hidden%c.ConvGroup != 0:

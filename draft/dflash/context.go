@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/paging"
 )
 
 // contextRows bounds the scratch memory of a long prompt.
@@ -23,7 +24,7 @@ func (d *Drafter) catchUp(sessions ...*session) error {
 	d.waiting = d.waiting[:0]
 	for _, s := range sessions {
 		for i := d.windowStart(s.length) / pageSlots; i*pageSlots < s.length; i++ {
-			if err := d.enqueue(s.pages[i], i*pageSlots, min(s.length-i*pageSlots, pageSlots)); err != nil {
+			if err := d.enqueue(s.page(i*pageSlots), i*pageSlots, min(s.length-i*pageSlots, pageSlots)); err != nil {
 				return err
 			}
 		}
@@ -40,7 +41,7 @@ func (d *Drafter) enqueue(pg *page, position, filled int) error {
 			return err
 		}
 	}
-	if err := d.pool.reserve(pg); err != nil {
+	if err := d.pages.reserveKV(pg); err != nil {
 		return err
 	}
 	d.waiting = append(d.waiting, pg)
@@ -52,12 +53,13 @@ func (d *Drafter) storeWaiting() error {
 	if len(d.waiting) == 0 {
 		return nil
 	}
-	if err := d.run(d.projectWaiting); err != nil {
+	if err := d.pass.Try(d.projectWaiting); err != nil {
 		return err
 	}
 	for i, pg := range d.waiting {
-		if pg.stored += d.rows.spans[i].Certain; pg.stored == pageSlots {
-			d.pool.dropCaptures(pg)
+		pg.stored += d.rows.spans[i].Certain
+		if pg.stored == pageSlots {
+			d.pages.dropTaps(pg)
 		}
 	}
 	d.rows.reset()
@@ -68,7 +70,7 @@ func (d *Drafter) storeWaiting() error {
 func (d *Drafter) projectWaiting() error {
 	p, n := &d.pass, d.rows.pad()
 	p.Begin(d.rows.spans)
-	taps, projected := p.New(n, d.pool.width), p.New(n, d.model.projectedWidth())
+	taps, projected := p.New(n, d.pages.width), p.New(n, d.model.projectedWidth())
 	for i, span := range d.rows.spans {
 		if err := d.upload(taps.Slice(span.First, span.Certain), d.waiting[i], span.Length); err != nil {
 			return err
@@ -82,14 +84,10 @@ func (d *Drafter) projectWaiting() error {
 
 // upload fills taps with a page's captures from some slot on.
 func (d *Drafter) upload(taps backend.Tensor, pg *page, slot int) error {
-	if d.pool.resident {
-		d.pass.Copy(taps, pg.taps.Slice(slot, taps.Rows))
-	} else {
-		d.pass.Write(taps, pg.captures[slot*taps.Cols:][:taps.Rows*taps.Cols])
-	}
+	d.pass.Copy(taps, d.pages.tapsOf(pg, slot, taps.Rows))
 	for i, tap := range d.config.Taps {
 		if tap == embeddingTap {
-			embedded, err := d.vocabulary.lent.embed(&d.pass, pg.tokens[slot:][:taps.Rows])
+			embedded, err := d.vocabulary.target.embed(&d.pass, pg.tokens[slot:][:taps.Rows])
 			if err != nil {
 				return err
 			}
@@ -114,21 +112,16 @@ func (d *Drafter) addBlock(s *session) error {
 	for range start / pageSlots {
 		table = append(table, nil)
 	}
-	for i := start / pageSlots; i*pageSlots < s.length+d.config.Block; i++ {
-		if err := d.pool.reserve(s.page(i)); err != nil {
+	end := s.length + d.config.Block
+	if err := s.table.Prepare(d.pages, s.length, end); err != nil {
+		return err
+	}
+	for _, pg := range s.table.Pages()[start/pageSlots : paging.Count(end)] {
+		if err := d.pages.reserveKV(pg); err != nil {
 			return err
 		}
-		table = append(table, s.pages[i].kv)
+		table = append(table, pg.kv)
 	}
 	span.States[0] = table
 	return nil
-}
-
-// run is Pass.Run for work that can fail.
-func (d *Drafter) run(work func() error) error {
-	var failure error
-	if err := d.pass.Run(func() { failure = work() }); err != nil {
-		return err
-	}
-	return failure
 }

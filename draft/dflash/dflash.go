@@ -14,8 +14,11 @@ import (
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/internal/check"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/captured"
 	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
@@ -42,9 +45,11 @@ type Drafter struct {
 	heads      heads
 	shortlist  *shortlist
 
-	loader *nn.Loader
-	pool   pool
-	pass   nn.Pass
+	loader *load.Loader
+	pages  *pageStore
+	copier captured.Copier
+	closed bool
+	pass   layers.Pass
 	rows   rows
 	scratch
 }
@@ -52,7 +57,7 @@ type Drafter struct {
 // New loads a drafter for t, or says why it does not fit. The source may be closed afterwards.
 //
 // For a built-in model the drafter runs on that model's device and shares its embedding and head.
-// For any other it runs on the source's device, and t must be a target.Head unless the drafter has its own.
+// For any other, and for one that you have wrapped, it runs on the source's device, and t must be a target.Head unless the drafter has its own.
 func New(source *models.Source, t target.Target, options Options) (*Drafter, error) {
 	if source == nil || t == nil {
 		return nil, errors.New("a drafter needs a source and a target")
@@ -60,11 +65,11 @@ func New(source *models.Source, t target.Target, options Options) (*Drafter, err
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	s := (*nn.Handle)(source).Source()
+	s := load.SourceOf(source)
 	if parts, ok := nn.PartsOf(t); ok {
 		s.Device = parts.Device
 	}
-	loader, c := nn.NewLoader(s), &config{}
+	loader, c := load.NewLoader(s), &config{}
 	if err := loader.ReadConfig(c); err != nil {
 		return nil, err
 	}
@@ -75,7 +80,7 @@ func New(source *models.Source, t target.Target, options Options) (*Drafter, err
 		return nil, fmt.Errorf("%s was made for another target: %w", s.Name, err)
 	}
 
-	d := &Drafter{name: s.Name, config: c, target: t.Info(), loader: loader, pass: nn.Pass{Backend: s.Device}}
+	d := &Drafter{name: s.Name, config: c, target: t.Info(), loader: loader, pass: layers.Pass{Backend: s.Device}}
 	d.model = loadModel(loader.Root(), c)
 	d.vocabulary = loadVocabulary(loader.Root(), c, t)
 	d.heads = loadHeads(loader.Root(), c, d.vocabulary.size)
@@ -84,15 +89,14 @@ func New(source *models.Source, t target.Target, options Options) (*Drafter, err
 		return nil, err
 	}
 	d.layers, d.options, d.shortlist = c.capturedLayers(), options.within(d.model.reach()), newShortlist(d.vocabulary, d.heads)
-	d.pool = pool{device: s.Device, kvBytes: d.model.layout.PageBytes(), width: len(c.Taps) * c.TargetHidden}
-	d.pool.resident, d.rows.rope.RoPEInput = nn.NewResident(t) != nil, c.Rope
-	if device, ok := s.Device.(backend.Chooser); ok {
+	d.pages, d.rows.rope.RoPEInput = newPageStore(s.Device, d.model.layout, len(c.Taps)*c.TargetHidden), c.Rope
+	if device, ok := s.Device.(backend.Static); ok {
 		d.rows.buckets = device.Buckets()
 	}
 	return d, nil
 }
 
-func hasFile(s nn.Source, name string) bool {
+func hasFile(s load.Source, name string) bool {
 	c, ok := s.Tensors.(*checkpoint.Checkpoint)
 	if !ok || c.Files == nil {
 		return false
@@ -129,7 +133,7 @@ func (d *Drafter) Info() draft.Info {
 
 // NewSession starts an empty context.
 func (d *Drafter) NewSession() (draft.Session, error) {
-	if d.pool.closed {
+	if d.closed {
 		return nil, check.ErrClosed
 	}
 	return &session{drafter: d}, nil
@@ -150,6 +154,7 @@ func (d *Drafter) Propose(ctx context.Context, requests []draft.Request) error {
 func (d *Drafter) Close() error {
 	d.loader.Free()
 	d.pass.Free()
-	d.pool.close()
+	d.pages.close()
+	d.closed = true
 	return nil
 }

@@ -4,7 +4,8 @@ import (
 	"math"
 
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/internal/weight"
 )
 
@@ -15,12 +16,12 @@ import (
 //	rnn      W2·tanh(o),  where (g,c,o) = J·[s;e;h] and s ← σ(g)⊙s + (1−σ(g))⊙tanh(c)
 type markov struct {
 	w1, w2      backend.Matrix
-	gate, joint nn.Linear
+	gate, joint layers.Linear
 
 	state, output []float32 // the rnn's, by job
 }
 
-func loadMarkov(w nn.Scope, c *config, draftTokens int) *markov {
+func loadMarkov(w load.Scope, c *config, draftTokens int) *markov {
 	rank := c.MarkovRank
 	if rank == 0 {
 		return nil
@@ -31,14 +32,14 @@ func loadMarkov(w nn.Scope, c *config, draftTokens int) *markov {
 	}
 	switch c.MarkovType {
 	case "gated":
-		m.gate = w.Linear(c.Hidden+rank, true, nn.Part{Name: "gate_proj", Out: rank})
+		m.gate = w.Linear(c.Hidden+rank, true, load.Part{Name: "gate_proj", Out: rank})
 	case "rnn":
-		m.joint = w.Linear(2*rank+c.Hidden, true, nn.Part{Name: "joint_proj", Out: 3 * rank})
+		m.joint = w.Linear(2*rank+c.Hidden, true, load.Part{Name: "joint_proj", Out: 3 * rank})
 	}
 	return m
 }
 
-func (m *markov) addBias(p *nn.Pass, logits, h, e backend.Tensor, depth int) (err error) {
+func (m *markov) addBias(p *layers.Pass, logits, h, e backend.Tensor, depth int) (err error) {
 	latent := e
 	switch {
 	case m.gate.Weights != nil:
@@ -49,11 +50,11 @@ func (m *markov) addBias(p *nn.Pass, logits, h, e backend.Tensor, depth int) (er
 			return err
 		}
 	}
-	nn.Linear{Weights: m.w2}.AddTo(p, logits, latent)
+	layers.Linear{Weights: m.w2}.AddTo(p, logits, latent)
 	return nil
 }
 
-func (m *markov) recur(p *nn.Pass, h, e backend.Tensor, depth int) (backend.Tensor, error) {
+func (m *markov) recur(p *layers.Pass, h, e backend.Tensor, depth int) (backend.Tensor, error) {
 	rank := e.Cols
 	if depth == 0 {
 		m.state, m.output = resize(m.state, e.Rows*rank), resize(m.output, e.Rows*rank)
@@ -74,11 +75,11 @@ func (m *markov) recur(p *nn.Pass, h, e backend.Tensor, depth int) (backend.Tens
 
 // confidence is DSpark's estimate that a guess is accepted if those before it are: σ(w·[h;e] + b), or without e.
 type confidence struct {
-	nn.Linear
+	layers.Linear
 	withMarkov bool
 }
 
-func loadConfidence(w nn.Scope, c *config) *confidence {
+func loadConfidence(w load.Scope, c *config) *confidence {
 	if !c.Confidence && !w.Has("proj.weight") {
 		return nil
 	}
@@ -87,10 +88,10 @@ func loadConfidence(w nn.Scope, c *config) *confidence {
 		inputs += c.MarkovRank
 	}
 	weights := backend.Weights{Parts: []weight.Tensor{w.Tensor("proj.weight", 1, inputs)}, Format: backend.F32}
-	return &confidence{nn.Linear{Weights: w.Pack(weights), Bias: w.Upload(w.Floats("proj.bias", 1), 1)}, withMarkov}
+	return &confidence{layers.Linear{Weights: w.Pack(weights), Bias: w.Upload(w.Floats("proj.bias", 1), 1)}, withMarkov}
 }
 
-func (c *confidence) logits(p *nn.Pass, h, e backend.Tensor) ([]float32, error) {
+func (c *confidence) logits(p *layers.Pass, h, e backend.Tensor) ([]float32, error) {
 	if c.withMarkov {
 		h = concatenate(p, h, e)
 	}

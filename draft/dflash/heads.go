@@ -5,7 +5,8 @@ import (
 
 	"github.com/specdec/specdec/draft/internal/lattice"
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
 )
 
 // heads are the small parts that let a guess depend on the one before it. Each may be nil.
@@ -15,7 +16,7 @@ type heads struct {
 	selector   *selector
 }
 
-func loadHeads(w nn.Scope, c *config, draftTokens int) heads {
+func loadHeads(w load.Scope, c *config, draftTokens int) heads {
 	if w.In("logit_head").Has("markov_head.markov_w1.weight") { // as early versions of SpecForge saved them
 		w = w.In("logit_head")
 	}
@@ -56,7 +57,7 @@ func (d *Drafter) step(depth int, hidden, logits backend.Tensor) (err error) {
 	previous := p.Ints(d.previous(depth))
 	var embedded backend.Tensor
 	if h.markov != nil {
-		embedded = lookUp(p, h.markov.w1, previous)
+		embedded = p.LookUp(h.markov.w1, previous)
 		if err := h.markov.addBias(p, logits, hidden, embedded, depth); err != nil {
 			return err
 		}
@@ -75,7 +76,7 @@ func (d *Drafter) step(depth int, hidden, logits backend.Tensor) (err error) {
 		if h.selector == nil {
 			width = j.width
 		}
-		tokens, logProbs := best.row(i, width)
+		tokens, logProbs := best.Row(i, width)
 		j.Push(j.Request, tokens, logProbs)
 	}
 	return d.applyConfidence(depth, hidden, embedded)
@@ -119,14 +120,7 @@ func setBest(choices []lattice.Choice, chance float64) {
 
 func sigmoid(x float32) float64 { return 1 / (1 + math.Exp(-float64(x))) }
 
-func lookUp(p *nn.Pass, table backend.Matrix, tokens backend.Tensor) backend.Tensor {
-	_, cols := table.Shape()
-	out := p.New(tokens.Rows, cols)
-	p.Embed(out, table, tokens)
-	return out
-}
-
-func concatenate(p *nn.Pass, parts ...backend.Tensor) backend.Tensor {
+func concatenate(p *layers.Pass, parts ...backend.Tensor) backend.Tensor {
 	cols := 0
 	for _, part := range parts {
 		cols += part.Cols

@@ -2,13 +2,14 @@ package dflash
 
 import (
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
 )
 
 // model is DFlash (arXiv 2602.06036): a few Qwen3 layers that fill in a block of masks in one pass.
 // The target's hidden states enter every layer as extra keys and values.
 type model struct {
-	fuse        nn.Linear
+	fuse        layers.Linear
 	contextNorm backend.Norm
 	layers      []layer
 	norm        backend.Norm
@@ -17,9 +18,9 @@ type model struct {
 
 type layer struct {
 	attentionNorm, mlpNorm  backend.Norm
-	query, keyValue, output nn.Linear
+	query, keyValue, output layers.Linear
 	queryNorm, keyNorm      backend.Norm
-	mlp                     *nn.MLP
+	mlp                     *layers.MLP
 	attentionConv, mlpConv  *convolution // DFlash2 only
 	mask
 }
@@ -39,9 +40,9 @@ func (m mask) anchorWindow() int {
 	return 0
 }
 
-func loadModel(w nn.Scope, c *config) model {
+func loadModel(w load.Scope, c *config) model {
 	m := model{
-		fuse:        w.Linear(len(c.Taps)*c.TargetHidden, false, nn.Part{Name: "fc", Out: c.Hidden}),
+		fuse:        w.Linear(len(c.Taps)*c.TargetHidden, false, load.Part{Name: "fc", Out: c.Hidden}),
 		contextNorm: w.Norm("hidden_norm", c.Hidden, c.Epsilon),
 		norm:        w.Norm("norm", c.Hidden, c.Epsilon),
 	}
@@ -52,15 +53,15 @@ func loadModel(w nn.Scope, c *config) model {
 	return m
 }
 
-func loadLayer(w nn.Scope, c *config, i int) layer {
+func loadLayer(w load.Scope, c *config, i int) layer {
 	a, queries, keys := w.In("self_attn"), c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
 	mask, err := c.mask(i)
 	w.FailConfig(err)
 	return layer{
 		attentionNorm: w.Norm("input_layernorm", c.Hidden, c.Epsilon),
-		query:         a.Linear(c.Hidden, c.AttentionBias, nn.Part{Name: "q_proj", Out: queries}),
-		keyValue:      a.Linear(c.Hidden, c.AttentionBias, nn.Part{Name: "k_proj", Out: keys}, nn.Part{Name: "v_proj", Out: keys}),
-		output:        a.Linear(queries, c.AttentionBias, nn.Part{Name: "o_proj", Out: c.Hidden}),
+		query:         a.Linear(c.Hidden, c.AttentionBias, load.Part{Name: "q_proj", Out: queries}),
+		keyValue:      a.Linear(c.Hidden, c.AttentionBias, load.Part{Name: "k_proj", Out: keys}, load.Part{Name: "v_proj", Out: keys}),
+		output:        a.Linear(queries, c.AttentionBias, load.Part{Name: "o_proj", Out: c.Hidden}),
 		queryNorm:     a.Norm("q_norm", c.HeadDim, c.Epsilon),
 		keyNorm:       a.Norm("k_norm", c.HeadDim, c.Epsilon),
 		mlpNorm:       w.Norm("post_attention_layernorm", c.Hidden, c.Epsilon),
@@ -82,30 +83,30 @@ func (c *config) mask(layer int) (mask, error) {
 
 // project turns the target's states at some positions into each layer's keys and values, side by side in out.
 // All layers read the same context, without their input norms.
-func (m *model) project(p *nn.Pass, out, taps backend.Tensor) {
+func (m *model) project(p *layers.Pass, out, taps backend.Tensor) {
 	context := m.fuse.Apply(p, taps, backend.Norm{})
 	p.Norm(context, context, m.contextNorm)
 	for i, l := range m.layers {
-		p.Linear(backend.Linear{Out: m.share(out, i), In: context, Weights: l.keyValue.Weights, Bias: l.keyValue.Bias})
+		p.Linear(backend.Linear{Out: m.columnsOf(out, i), In: context, Weights: l.keyValue.Weights, Bias: l.keyValue.Bias})
 	}
 }
 
 // store puts projected context in the pages of the pass's spans.
-func (m *model) store(p *nn.Pass, projected backend.Tensor) {
+func (m *model) store(p *layers.Pass, projected backend.Tensor) {
 	for i := range m.layers {
-		p.Attention(m.keysAndValues(p, i, m.share(projected, i)))
+		p.Attention(m.keysAndValues(p, i, m.columnsOf(projected, i)))
 	}
 }
 
 // projectedWidth is the columns of project's result.
 func (m *model) projectedWidth() int { return len(m.layers) * 2 * m.layout.Heads * m.layout.Dim }
 
-func (m *model) share(projected backend.Tensor, layer int) backend.Tensor {
+func (m *model) columnsOf(projected backend.Tensor, layer int) backend.Tensor {
 	width := projected.Cols / len(m.layers)
 	return projected.Columns(layer*width, width)
 }
 
-func (m *model) keysAndValues(p *nn.Pass, layer int, both backend.Tensor) backend.Attention {
+func (m *model) keysAndValues(p *layers.Pass, layer int, both backend.Tensor) backend.Attention {
 	half := both.Cols / 2
 	return backend.Attention{
 		K: both.Columns(0, half), V: both.Columns(half, half), KNorm: m.layers[layer].keyNorm,
@@ -114,7 +115,7 @@ func (m *model) keysAndValues(p *nn.Pass, layer int, both backend.Tensor) backen
 }
 
 // denoise runs blocks of embeddings through the layers, in place, up to the final norm.
-func (m *model) denoise(p *nn.Pass, x backend.Tensor, blocks *rows) {
+func (m *model) denoise(p *layers.Pass, x backend.Tensor, blocks *rows) {
 	for i := range m.layers {
 		l, mark := &m.layers[i], p.Mark()
 		if i == 0 || l.anchorWindow() != m.layers[i-1].anchorWindow() {
@@ -131,7 +132,7 @@ func (m *model) denoise(p *nn.Pass, x backend.Tensor, blocks *rows) {
 }
 
 // attend lets each row see the context and its own block.
-func (m *model) attend(p *nn.Pass, layer int, u backend.Tensor, norm backend.Norm) backend.Tensor {
+func (m *model) attend(p *layers.Pass, layer int, u backend.Tensor, norm backend.Norm) backend.Tensor {
 	l := &m.layers[layer]
 	a := m.keysAndValues(p, layer, l.keyValue.Apply(p, u, norm))
 	a.Q, a.QNorm, a.Bidirectional = l.query.Apply(p, u, norm), l.queryNorm, !l.causal

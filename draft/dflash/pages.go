@@ -1,162 +1,98 @@
 package dflash
 
 import (
-	"slices"
-
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/paging"
 )
 
 const (
-	pageSlots  = backend.PageSlots
-	sparePages = 16 // of each kind, kept so that steady rounds and new sessions allocate nothing
+	pageSlots = paging.Slots
+	// This many buffers of each kind are kept, so that steady rounds and new sessions need not ask the device.
+	spareBuffers = 16
 )
 
 // A page is the context at pageSlots positions. It starts as the target's captures, and becomes keys and
-// values when a proposal first needs it. Forks share full pages.
+// values when a proposal first needs it.
 type page struct {
-	holders  int
-	tokens   [pageSlots]int32
-	captures []float32      // [slot, tap, hidden]; nil once all are stored
-	taps     backend.Tensor // in their place, if the pool is resident
-	kv       backend.Buffer
-	stored   int // the leading slots that kv has
+	tokens [pageSlots]int32
+	taps   backend.Buffer // [slot, tap, hidden]; nil once all are stored
+	kv     backend.Buffer
+	stored int // the leading slots that kv has
 }
 
-// A pool recycles pages and their memory.
-type pool struct {
-	device   backend.Backend
-	kvBytes  int
-	width    int // of one position's captures
-	resident bool
-
-	pages    spares[*page]
-	captures spares[[]float32]
-	taps     spares[backend.Buffer]
-	kvs      spares[backend.Buffer]
-	closed   bool
-}
-
-func (p *pool) newPage() *page {
-	fresh, ok := p.pages.take()
-	if !ok {
-		fresh = &page{}
-	}
-	fresh.holders = 1
-	return fresh
-}
-
-// capturesOf returns a page's captures from a slot on, making room for them if need be.
-func (p *pool) capturesOf(pg *page, slot int) []float32 {
-	if pg.captures == nil {
-		var ok bool
-		if pg.captures, ok = p.captures.take(); !ok {
-			pg.captures = make([]float32, pageSlots*p.width)
-		}
-	}
-	return pg.captures[slot*p.width:]
-}
-
-// reserve gives a page room for keys and values.
-func (p *pool) reserve(pg *page) (err error) {
-	if pg.kv == nil {
-		pg.kv, err = p.obtain(&p.kvs, p.kvBytes)
-	}
-	return err
-}
-
-// clone copies the first slots of a page.
-func (p *pool) clone(from *page, slots int) (*page, error) {
-	to := p.newPage()
-	to.tokens, to.stored = from.tokens, min(from.stored, slots)
-	if to.stored < slots && p.resident {
-		if err := p.cloneTaps(to, from); err != nil {
-			return nil, err
-		}
-	} else if to.stored < slots {
-		copy(p.capturesOf(to, 0), from.captures[:slots*p.width])
-	}
-	if to.stored > 0 {
-		if err := p.reserve(to); err != nil {
-			return nil, err
-		}
-		p.device.CopyBuffer(to.kv, from.kv)
-	}
-	return to, nil
-}
-
-func (p *pool) dropCaptures(pg *page) {
-	if pg.taps.Exists() {
-		p.recycle(&p.taps, pg.taps.Buffer)
-		pg.taps = backend.Tensor{}
-	}
-	if pg.captures != nil {
-		p.captures.keep(pg.captures)
-		pg.captures = nil
-	}
-}
-
-// release lets go of a page, which may be nil.
-func (p *pool) release(pg *page) {
-	if pg == nil {
-		return
-	}
-	if pg.holders--; pg.holders > 0 {
-		return
-	}
-	p.dropCaptures(pg)
-	if pg.kv != nil {
-		p.recycle(&p.kvs, pg.kv)
-	}
-	*pg = page{}
-	p.pages.keep(pg)
-}
-
-func (p *pool) obtain(from *spares[backend.Buffer], bytes int) (backend.Buffer, error) {
-	if buffer, ok := from.take(); ok {
-		return buffer, nil
-	}
-	return p.device.Alloc(bytes)
-}
-
-func (p *pool) recycle(to *spares[backend.Buffer], buffer backend.Buffer) {
-	if p.closed || !to.keep(buffer) {
-		buffer.Free()
-	}
-}
-
-func (p *pool) close() {
-	for _, buffer := range slices.Concat(p.taps, p.kvs) {
-		buffer.Free()
-	}
-	p.pages, p.captures, p.taps, p.kvs, p.closed = nil, nil, nil, nil, true
-}
-
-func (pg *page) bytes() int {
+func (pg *page) bytes() (bytes int) {
 	if pg == nil {
 		return 0
 	}
-	bytes := backend.ElementBytes * (len(pg.captures) + pg.taps.Rows*pg.taps.Cols)
-	if pg.kv != nil {
-		bytes += pg.kv.Bytes()
+	for _, buffer := range [...]backend.Buffer{pg.taps, pg.kv} {
+		if buffer != nil {
+			bytes += buffer.Bytes()
+		}
 	}
 	return bytes
 }
 
-type spares[T any] []T
-
-func (s *spares[T]) take() (spare T, ok bool) {
-	if len(*s) == 0 {
-		return spare, false
-	}
-	last := &(*s)[len(*s)-1]
-	spare, *last, *s = *last, spare, (*s)[:len(*s)-1]
-	return spare, true
+// pageStore is the paging.Store of a drafter's pages, which get each buffer when they first need it.
+type pageStore struct {
+	taps, kv paging.Pool
+	width    int // of one position's captures
 }
 
-func (s *spares[T]) keep(spare T) bool {
-	if len(*s) == sparePages {
-		return false
+func newPageStore(device backend.Backend, layout backend.KVLayout, width int) *pageStore {
+	return &pageStore{
+		taps:  paging.Pool{Device: device, Bytes: pageSlots * width * backend.ElementBytes, Spares: spareBuffers},
+		kv:    paging.Pool{Device: device, Bytes: layout.PageBytes(), Spares: spareBuffers},
+		width: width,
 	}
-	*s = append(*s, spare)
-	return true
+}
+
+func (s *pageStore) New() (*page, error) { return &page{}, nil }
+
+func (s *pageStore) Clone(from *page, slots int) (_ *page, err error) {
+	to := &page{tokens: from.tokens, stored: min(from.stored, slots)}
+	if to.stored < slots {
+		to.taps, err = s.taps.Clone(from.taps, slots)
+	}
+	if to.stored > 0 && err == nil {
+		to.kv, err = s.kv.Clone(from.kv, slots)
+	}
+	if err != nil {
+		s.Free(to)
+		return nil, err
+	}
+	return to, nil
+}
+
+func (s *pageStore) Free(pg *page) {
+	s.dropTaps(pg)
+	s.kv.Free(pg.kv)
+}
+
+// tapsOf views a page's captures in some slots.
+func (s *pageStore) tapsOf(pg *page, slot, n int) backend.Tensor {
+	return backend.Dense(pg.taps, pageSlots, s.width).Slice(slot, n)
+}
+
+func (s *pageStore) reserveTaps(pg *page) (err error) {
+	if pg.taps == nil {
+		pg.taps, err = s.taps.New()
+	}
+	return err
+}
+
+func (s *pageStore) reserveKV(pg *page) (err error) {
+	if pg.kv == nil {
+		pg.kv, err = s.kv.New()
+	}
+	return err
+}
+
+func (s *pageStore) dropTaps(pg *page) {
+	s.taps.Free(pg.taps)
+	pg.taps = nil
+}
+
+func (s *pageStore) close() {
+	s.taps.Close()
+	s.kv.Close()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/specdec/specdec/draft/internal/check"
 	"github.com/specdec/specdec/draft/internal/lattice"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/sample"
 )
 
 // scratch is the slices that calls reuse.
@@ -79,7 +80,7 @@ func (d *Drafter) admit(requests []draft.Request, i int) error {
 	switch {
 	case !ok || s.drafter != d:
 		return check.ErrForeign
-	case s.closed || d.pool.closed:
+	case s.closed || d.closed:
 		return check.ErrClosed
 	case r.Anchor < 0 || int(r.Anchor) >= d.target.Vocabulary:
 		return fmt.Errorf("anchor %d is outside the vocabulary of %d", r.Anchor, d.target.Vocabulary)
@@ -108,7 +109,7 @@ func (d *Drafter) fillLattices() error {
 	if err := d.prepareBlocks(); err != nil {
 		return err
 	}
-	err := d.run(func() error {
+	err := d.pass.Try(func() error {
 		hidden, err := d.denoise()
 		if err != nil {
 			return err
@@ -198,7 +199,7 @@ func (d *Drafter) choose(jobs []job, hidden backend.Tensor) error {
 	row := 0
 	for _, j := range jobs {
 		for range j.depth {
-			tokens, logProbs := best.row(row, j.width)
+			tokens, logProbs := best.Row(row, j.width)
 			j.Push(j.Request, tokens, logProbs)
 			row++
 		}
@@ -206,13 +207,13 @@ func (d *Drafter) choose(jobs []job, hidden backend.Tensor) error {
 	return nil
 }
 
-func (d *Drafter) best(jobs []job, hidden backend.Tensor) (candidates, error) {
+func (d *Drafter) best(jobs []job, hidden backend.Tensor) (sample.Ranking, error) {
 	if jobs[0].rare != nil {
 		return d.shortlist.best(&d.pass, d.vocabulary, jobs, hidden)
 	}
 	logits, err := d.vocabulary.logits(&d.pass, hidden)
 	if err != nil {
-		return candidates{}, err
+		return sample.Ranking{}, err
 	}
 	return d.vocabulary.best(&d.pass, logits, widest(jobs))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/specdec/specdec/draft/internal/contract"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/models/qwen3"
 	"github.com/specdec/specdec/target"
@@ -63,8 +64,8 @@ func newRig(tb testing.TB, quant models.Quant) *rig {
 	device, err := cpu.New(cpu.Options{Threads: 1})
 	require.NoError(tb, err)
 	tb.Cleanup(func() { require.NoError(tb, device.Close()) })
-	r := &rig{TB: tb, spy: &spy{Backend: (*backend.Handle)(device).Backend(), allocsLeft: -1}}
-	r.options = models.Options{Device: (*target.Device)(backend.NewHandle(r.spy)), Quant: quant}
+	r := &rig{TB: tb, spy: &spy{Backend: backend.Of(device), allocsLeft: -1}}
+	r.options = models.Options{Device: opaque.New[target.Device](backend.NewHandle(r.spy)), Quant: quant}
 	source, err := models.Open(fixture.Dir("qwen3"), r.options)
 	require.NoError(tb, err)
 	defer source.Close()

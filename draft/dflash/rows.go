@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
 	"github.com/specdec/specdec/target"
 )
 
@@ -15,7 +15,7 @@ type rows struct {
 	narrowed  []backend.Span
 	positions []target.Row
 	chain     []int // −1, 0, 1, …
-	rope      nn.RememberedRope
+	rope      layers.RememberedRope
 	rotary    target.Input
 	buckets   []int // the device's, if it likes static shapes
 }
@@ -53,7 +53,7 @@ func (r *rows) pad() int {
 }
 
 // prepare gives the pass its rotary table.
-func (r *rows) prepare(p *nn.Pass) {
+func (r *rows) prepare(p *layers.Pass) {
 	_ = r.rope.Prepare(target.InputContext{Rows: r.positions}, &r.rotary) // only a static shape can be too small
 	p.Rotary = p.Floats(r.rotary.Floats, r.rotary.Shape[1])
 }

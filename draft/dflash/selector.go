@@ -5,7 +5,9 @@ import (
 	"slices"
 
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
+	"github.com/specdec/specdec/internal/sample"
 )
 
 // selector is DFlash2's choice among a row's best tokens. With h the row, it scores candidate b as
@@ -13,11 +15,11 @@ import (
 //	logit[b] + ⟨predecessor[previous token] ⊙ projection·h, successor[b]⟩
 type selector struct {
 	predecessor, successor backend.Matrix
-	projection             nn.Linear
+	projection             layers.Linear
 	width                  int
 }
 
-func loadSelector(w nn.Scope, c *config) *selector {
+func loadSelector(w load.Scope, c *config) *selector {
 	if c.SelectorRank == 0 {
 		return nil
 	}
@@ -30,27 +32,27 @@ func loadSelector(w nn.Scope, c *config) *selector {
 	return &selector{
 		predecessor: codebook("predecessor_codebook"),
 		successor:   codebook("successor_codebook"),
-		projection:  w.Linear(c.Hidden, false, nn.Part{Name: "hidden_projection", Out: c.SelectorRank}),
+		projection:  w.Linear(c.Hidden, false, load.Part{Name: "hidden_projection", Out: c.SelectorRank}),
 		width:       c.SelectorWidth,
 	}
 }
 
 // rescore changes the candidates' log-probabilities in place. Together they keep the probability that they had.
-func (s *selector) rescore(p *nn.Pass, best candidates, h, previous backend.Tensor) error {
-	queries, err := p.Read(concatenate(p, lookUp(p, s.predecessor, previous), s.projection.Apply(p, h, backend.Norm{})))
+func (s *selector) rescore(p *layers.Pass, best sample.Ranking, h, previous backend.Tensor) error {
+	queries, err := p.Read(concatenate(p, p.LookUp(s.predecessor, previous), s.projection.Apply(p, h, backend.Norm{})))
 	if err != nil {
 		return err
 	}
-	successors, err := p.Read(lookUp(p, s.successor, p.Ints(best.tokens)))
+	successors, err := p.Read(p.LookUp(s.successor, p.Ints(best.Tokens)))
 	if err != nil {
 		return err
 	}
 	_, rank := s.successor.Shape()
 	for row := range h.Rows {
-		_, scores := best.row(row, best.width)
+		_, scores := best.Row(row, best.Width)
 		query, before := queries[row*2*rank:], logSumExp(scores)
 		for i := range scores {
-			for r, successor := range successors[(row*best.width+i)*rank:][:rank] {
+			for r, successor := range successors[(row*best.Width+i)*rank:][:rank] {
 				scores[i] += query[r] * query[rank+r] * successor
 			}
 		}

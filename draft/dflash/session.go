@@ -8,6 +8,8 @@ import (
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/internal/check"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/opaque"
+	"github.com/specdec/specdec/internal/paging"
 )
 
 // backlog bounds a session's memory, in positions. With a window, this many more are kept so that a fork can
@@ -18,55 +20,62 @@ const backlog = 2048
 type session struct {
 	drafter *Drafter
 	length  int
-	pages   []*page // nil before oldest
-	oldest  int
+	table   paging.Table[*page]
 	sink    sink
 	last    proposal
 	rare    rareTokens
 	closed  bool
 }
 
+// page returns the one that holds a position.
+func (s *session) page(position int) *page { return s.table.Pages()[position/pageSlots] }
+
 // Commit only copies, so that rounds without a proposal cost next to nothing.
 func (s *session) Commit(tokens []int32, states capture.States) error {
-	d := s.drafter
+	d, end := s.drafter, s.length+len(tokens)
 	if err := s.checkCommit(tokens, states); err != nil {
 		return fmt.Errorf("%s: %w", d.name, err)
 	}
-	return s.commit(tokens, func(pg *page, slot, i int) error { return s.write(pg, slot, states, i) })
-}
-
-// commit has write put the captures of token i in each slot that needs them.
-func (s *session) commit(tokens []int32, write func(pg *page, slot, i int) error) error {
-	d, end := s.drafter, s.length+len(tokens)
-	s.forget(end)
-	var err error
-	place := func(pg *page, slot, i int) {
-		if pg.tokens[slot] = tokens[i]; err == nil {
-			err = write(pg, slot, i)
-		}
-	}
-	for i := range tokens {
-		position := s.length + i
-		if position < d.options.Sink {
-			place(s.sink.page(&d.pool), position, i)
-		}
-		if position/pageSlots >= s.oldest {
-			place(s.page(position/pageSlots), position%pageSlots, i)
-		}
-	}
-	if err != nil {
+	s.table.Forget(d.pages, d.windowStart(end-backlog))
+	if err := s.table.Prepare(d.pages, s.length, end); err != nil {
 		return err
 	}
+	if s.length < d.options.Sink {
+		if err := s.write(s.sink.page(), s.length, min(end, d.options.Sink), tokens, states); err != nil {
+			return err
+		}
+	}
+	for from := max(s.length, s.table.Oldest()*pageSlots); from < end; {
+		to := min(end, paging.Count(from+1)*pageSlots)
+		if err := s.write(s.page(from), from, to, tokens, states); err != nil {
+			return err
+		}
+		from = to
+	}
 	s.length = end
-	if waiting := (end - backlog) / pageSlots; d.options.Window == 0 && waiting > 0 && s.pages[waiting-1].stored < pageSlots {
+	if overdue := end - backlog - pageSlots; d.options.Window == 0 && overdue >= 0 && s.page(overdue).stored < pageSlots {
 		return d.catchUp(s)
 	}
 	return nil
 }
 
-func (s *session) checkTokens(tokens []int32) error {
+// write puts the positions from one up to another in a page. The tokens and states start at the session's length.
+func (s *session) write(pg *page, from, to int, tokens []int32, states capture.States) error {
+	d, slot := s.drafter, from%pageSlots
+	if from == to {
+		return nil
+	}
+	if err := d.pages.reserveTaps(pg); err != nil {
+		return err
+	}
+	copy(pg.tokens[slot:], tokens[from-s.length:to-s.length])
+	d.copier.Copy(d.pass.Backend, d.pages.tapsOf(pg, slot, to-from), opaque.OpenValue(&states), from-s.length, d.config.Taps)
+	return nil
+}
+
+func (s *session) checkCommit(tokens []int32, states capture.States) error {
 	d := s.drafter
-	if s.closed || d.pool.closed {
+	if s.closed || d.closed {
 		return check.ErrClosed
 	}
 	for _, token := range tokens {
@@ -74,16 +83,9 @@ func (s *session) checkTokens(tokens []int32) error {
 			return fmt.Errorf("token %d is outside the vocabulary of %d", token, d.target.Vocabulary)
 		}
 	}
-	return nil
-}
-
-func (s *session) checkCommit(tokens []int32, states capture.States) error {
-	d := s.drafter
-	if err := s.checkTokens(tokens); err != nil || len(tokens) == 0 {
-		return err
-	}
 	for _, layer := range d.layers {
-		if states.Len() != len(tokens) || len(states.At(0, layer)) != d.target.Hidden {
+		fits := states.Len() == len(tokens) && states.Hidden() == d.target.Hidden && slices.Contains(states.Layers(), layer)
+		if !fits && len(tokens) > 0 {
 			return fmt.Errorf("%d tokens need captures of size %d for layers %v, but came with %d of size %d for layers %v",
 				len(tokens), d.target.Hidden, d.layers, states.Len(), states.Hidden(), states.Layers())
 		}
@@ -91,57 +93,19 @@ func (s *session) checkCommit(tokens []int32, states capture.States) error {
 	return nil
 }
 
-func (s *session) write(pg *page, slot int, states capture.States, row int) error {
-	d := s.drafter
-	captures := d.pool.capturesOf(pg, slot)
-	for i, tap := range d.config.Taps {
-		copy(captures[i*d.target.Hidden:], states.At(row, tap))
-	}
-	if d.pool.resident {
-		return d.pool.moveTaps(pg, slot)
-	}
-	return nil
-}
-
-// page returns a page from the oldest on, adding it if it is new.
-func (s *session) page(i int) *page {
-	for len(s.pages) <= i {
-		s.pages = append(s.pages, s.drafter.pool.newPage())
-	}
-	return s.pages[i]
-}
-
-// forget drops the pages that neither the window nor a fork will need at some length.
-func (s *session) forget(length int) {
-	for ; s.oldest < s.drafter.windowStart(length-backlog)/pageSlots; s.oldest++ {
-		if s.oldest == len(s.pages) {
-			s.pages = append(s.pages, nil)
-		}
-		s.drafter.pool.release(s.pages[s.oldest])
-		s.pages[s.oldest] = nil
-	}
-}
-
 func (s *session) Fork(n int) (draft.Session, error) {
 	d := s.drafter
 	if n == 0 {
 		return d.NewSession()
 	}
-	if s.closed || d.pool.closed || n < 0 || n > s.length || d.windowStart(n)/pageSlots < s.oldest {
+	if s.closed || d.closed || n < 0 || n > s.length || d.windowStart(n)/pageSlots < s.table.Oldest() {
 		return nil, nil
 	}
-	full := n / pageSlots
-	fork := &session{drafter: d, length: n, pages: slices.Clone(s.pages[:full]), oldest: s.oldest}
-	for _, shared := range fork.pages[fork.oldest:] {
-		shared.holders++
-	}
-	var err error
-	if s.sink.source != nil {
-		fork.sink.source, err = d.pool.clone(s.sink.source, min(n, d.options.Sink))
-	}
-	if err == nil && n%pageSlots > 0 {
-		fork.pages = append(fork.pages, nil)
-		fork.pages[full], err = d.pool.clone(s.pages[full], n%pageSlots)
+	// A page records how many of its slots are stored, so only full ones can be shared.
+	fork := &session{drafter: d, length: n, table: s.table.Fork(n)}
+	err := fork.table.Prepare(d.pages, n, n)
+	if err == nil && s.sink.source != nil {
+		fork.sink.source, err = d.pages.Clone(s.sink.source, min(n, d.options.Sink))
 	}
 	if err != nil {
 		fork.Close()
@@ -152,16 +116,14 @@ func (s *session) Fork(n int) (draft.Session, error) {
 
 func (s *session) Bytes() int {
 	bytes := s.sink.bytes() + backend.ElementBytes*len(s.rare.rows)
-	for _, pg := range s.pages {
+	for _, pg := range s.table.Pages() {
 		bytes += pg.bytes()
 	}
 	return bytes
 }
 
 func (s *session) Close() {
-	for _, pg := range s.pages {
-		s.drafter.pool.release(pg)
-	}
-	s.sink.close(&s.drafter.pool)
+	s.table.Reset(s.drafter.pages)
+	s.sink.close(s.drafter.pages)
 	*s = session{drafter: s.drafter, closed: true}
 }

@@ -5,7 +5,8 @@ import (
 	"slices"
 
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/sample"
 )
 
 const (
@@ -24,12 +25,12 @@ type shortlist struct {
 
 // newShortlist returns nil if the drafter should use the whole head, as it must to match a reference in float32.
 func newShortlist(v *vocabulary, h heads) *shortlist {
-	head, ok := v.lent.Head.(interface{ Leading(rows int) backend.Matrix })
+	head, ok := v.target.Head.(backend.Divisible)
 	size, c := v.size/3/32*32, v.config
-	if !ok || size == 0 || v.lent.Exact || v.head[0] != v.lent.Head || h.sequential() || c.LogitScale != 1 || c.LogitCap != 0 {
+	if !ok || size == 0 || v.target.Exact || v.head[0] != v.target.Head || h.sequential() || c.LogitScale != 1 || c.LogitCap != 0 {
 		return nil
 	}
-	return &shortlist{common: head.Leading(size), head: v.lent.Head, size: size}
+	return &shortlist{common: head.Leading(size), head: v.target.Head, size: size}
 }
 
 // rareTokens are a session's additions to the shortlist.
@@ -48,9 +49,10 @@ func (l *shortlist) suits(s *session, anchor int32) bool {
 	for position := s.length; position >= oldest && len(rare) < rareSlots; position-- {
 		token := anchor
 		if position < s.length {
-			token = s.pages[position/pageSlots].tokens[position%pageSlots]
+			token = s.page(position).tokens[position%pageSlots]
 		}
-		if searched++; int(token) >= l.size && !slices.Contains(rare, token) {
+		searched++
+		if int(token) >= l.size && !slices.Contains(rare, token) {
 			rare = append(rare, token)
 		}
 	}
@@ -59,9 +61,9 @@ func (l *shortlist) suits(s *session, anchor int32) bool {
 }
 
 // best is vocabulary.best for the hidden rows of jobs that the shortlist suits.
-func (l *shortlist) best(p *nn.Pass, v *vocabulary, jobs []job, hidden backend.Tensor) (candidates, error) {
+func (l *shortlist) best(p *layers.Pass, v *vocabulary, jobs []job, hidden backend.Tensor) (sample.Ranking, error) {
 	if err := l.scoreRare(p, jobs, hidden); err != nil {
-		return candidates{}, err
+		return sample.Ranking{}, err
 	}
 	logits := p.New(hidden.Rows, l.size+rareSlots)
 	p.Linear(backend.Linear{Out: logits.Columns(0, l.size), In: hidden, Weights: l.common})
@@ -70,19 +72,19 @@ func (l *shortlist) best(p *nn.Pass, v *vocabulary, jobs []job, hidden backend.T
 	if err != nil {
 		return best, err
 	}
-	tokens := best.tokens
+	tokens := best.Tokens
 	for _, j := range jobs {
-		for i, token := range tokens[:j.depth*best.width] {
+		for i, token := range tokens[:j.depth*best.Width] {
 			if slot := int(token) - l.size; slot >= 0 && slot < len(j.rare.recent) {
 				tokens[i] = j.rare.recent[slot]
 			}
 		}
-		tokens = tokens[j.depth*best.width:]
+		tokens = tokens[j.depth*best.Width:]
 	}
 	return best, nil
 }
 
-func (l *shortlist) scoreRare(p *nn.Pass, jobs []job, hidden backend.Tensor) error {
+func (l *shortlist) scoreRare(p *layers.Pass, jobs []job, hidden backend.Tensor) error {
 	l.logits = resize(l.logits, hidden.Rows*rareSlots)
 	for i := range l.logits {
 		l.logits[i] = float32(math.Inf(-1))
@@ -108,15 +110,16 @@ func (l *shortlist) scoreRare(p *nn.Pass, jobs []job, hidden backend.Tensor) err
 }
 
 // row returns a recent token's row of the head.
-func (r *rareTokens) row(p *nn.Pass, head backend.Matrix, token int32) ([]float32, error) {
+func (r *rareTokens) row(p *layers.Pass, head backend.Matrix, token int32) ([]float32, error) {
 	_, cols := head.Shape()
 	if slot := slices.Index(r.held[:], token); slot >= 0 {
 		return r.rows[slot*cols:][:cols], nil
 	}
 	slot := slices.IndexFunc(r.held[:], func(held int32) bool { return !slices.Contains(r.recent, held) })
 	r.rows, r.held[slot] = resize(r.rows, rareSlots*cols), token
-	values, err := p.Read(lookUp(p, head, p.Ints(r.held[slot:][:1])))
-	if copy(r.rows[slot*cols:], values); err != nil {
+	values, err := p.Read(p.LookUp(head, p.Ints(r.held[slot:][:1])))
+	copy(r.rows[slot*cols:], values)
+	if err != nil {
 		r.held[slot] = 0
 	}
 	return values, err

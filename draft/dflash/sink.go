@@ -10,9 +10,9 @@ type sink struct {
 	projected backend.Tensor
 }
 
-func (s *sink) page(p *pool) *page {
+func (s *sink) page() *page {
 	if s.source == nil {
-		s.source = p.newPage()
+		s.source = &page{}
 	}
 	return s.source
 }
@@ -21,8 +21,11 @@ func (s *sink) bytes() int {
 	return s.source.bytes() + s.projected.Rows*s.projected.Cols*backend.ElementBytes
 }
 
-func (s *sink) close(p *pool) {
-	if p.release(s.source); s.projected.Exists() {
+func (s *sink) close(pages *pageStore) {
+	if s.source != nil {
+		pages.Free(s.source)
+	}
+	if s.projected.Exists() {
 		s.projected.Buffer.Free()
 	}
 }
@@ -33,7 +36,7 @@ func (d *Drafter) sinks(s *session) bool { return d.options.Sink > 0 && d.window
 // placeSink stores a session's sink before its window.
 func (d *Drafter) placeSink(s *session) error {
 	size, start := d.options.Sink, d.windowStart(s.length)
-	if err := d.pool.reserve(s.sink.source); err != nil {
+	if err := d.pages.reserveKV(s.sink.source); err != nil {
 		return err
 	}
 	d.rows.reset()
@@ -60,8 +63,8 @@ func (d *Drafter) projectSink(s *sink) error {
 		return err
 	}
 	projected := backend.Dense(buffer, size, width)
-	err = d.run(func() error {
-		taps := d.pass.New(size, d.pool.width)
+	err = d.pass.Try(func() error {
+		taps := d.pass.New(size, d.pages.width)
 		err := d.upload(taps, s.source, 0)
 		d.model.project(&d.pass, projected, taps)
 		return err

@@ -7,7 +7,9 @@ import (
 	"slices"
 
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
+	"github.com/specdec/specdec/internal/sample"
 	"github.com/specdec/specdec/internal/weight"
 	"github.com/specdec/specdec/target"
 )
@@ -15,24 +17,25 @@ import (
 // A vocabulary leads from tokens to the drafter's first layer, and from its last layer back to tokens.
 type vocabulary struct {
 	config *config
-	lent   *lender
+	target *targetHead
 	// Without these, the target's serve.
 	embedding backend.Matrix
 	head      []backend.Matrix // stacked
 
 	size   int     // of the draft vocabulary
 	tokens []int32 // the target's token for each of those; nil if they are the same
-	found  candidates
+	found  sample.Ranking
 }
 
-func loadVocabulary(w nn.Scope, c *config, t target.Target) *vocabulary {
-	v := &vocabulary{config: c, lent: newLender(t), size: min(c.DraftVocabulary, t.Info().Vocabulary)}
-	if w.Ignore("t2d"); w.Has("d2t") || c.DraftVocabulary < c.Vocabulary {
+func loadVocabulary(w load.Scope, c *config, t target.Target) *vocabulary {
+	v := &vocabulary{config: c, target: newTargetHead(t), size: min(c.DraftVocabulary, t.Info().Vocabulary)}
+	w.Ignore("t2d")
+	if w.Has("d2t") || c.DraftVocabulary < c.Vocabulary {
 		v.size, v.tokens = c.DraftVocabulary, loadTokens(w, c, min(c.Vocabulary, t.Info().Vocabulary))
 	}
 	if w.Has("embed_tokens.weight") {
 		table := w.Tensor("embed_tokens.weight", c.Vocabulary, c.Hidden)
-		if w.Failed() || !v.lent.has(v.lent.Embedding, table, *c.Mask) {
+		if w.Failed() || !v.target.has(v.target.Embedding, table, *c.Mask) {
 			v.embedding = packRows(w, table, c.Vocabulary)
 		}
 	}
@@ -41,32 +44,32 @@ func loadVocabulary(w nn.Scope, c *config, t target.Target) *vocabulary {
 	switch borrows := v.embedding == nil || v.head == nil; {
 	case borrows && c.Hidden != c.TargetHidden:
 		w.Fail(fmt.Errorf("it has no embedding or head of its own, and its hidden size is %d but the target's %d", c.Hidden, c.TargetHidden))
-	case v.lent.outside == nil && (borrows || slices.Contains(c.Taps, embeddingTap)):
+	case v.target.outside == nil && (borrows || slices.Contains(c.Taps, embeddingTap)):
 		w.Fail(errors.New("it needs the target's embedding and output head, so the target must implement target.Head"))
 	}
 	return v
 }
 
-func (v *vocabulary) loadHead(w nn.Scope) {
+func (v *vocabulary) loadHead(w load.Scope) {
 	c := v.config
 	if w.Has("lm_head.weight") {
 		own := w.Tensor("lm_head.weight", c.DraftVocabulary, c.Hidden)
-		if w.Failed() || v.tokens != nil || !v.lent.has(v.lent.Head, own, *c.Mask) {
+		if w.Failed() || v.tokens != nil || !v.target.has(v.target.Head, own, *c.Mask) {
 			v.head = []backend.Matrix{packRows(w, own, v.size)}
 			return
 		}
 	}
 	switch {
-	case v.lent.Head == nil:
+	case v.target.Head == nil:
 	case v.tokens != nil:
-		v.head = v.lent.copyHead(w, v.tokens)
+		v.head = v.target.copyHead(w, v.tokens)
 	default:
-		v.head = []backend.Matrix{v.lent.Head}
+		v.head = []backend.Matrix{v.target.Head}
 	}
 }
 
 // loadTokens reads d2t, which has what to add to each draft token.
-func loadTokens(w nn.Scope, c *config, vocabulary int) []int32 {
+func loadTokens(w load.Scope, c *config, vocabulary int) []int32 {
 	offsets := w.Floats("d2t", c.DraftVocabulary)
 	tokens, seen := make([]int32, len(offsets)), map[int32]bool{}
 	for i, offset := range offsets {
@@ -81,18 +84,18 @@ func loadTokens(w nn.Scope, c *config, vocabulary int) []int32 {
 }
 
 // packRows packs the first rows of a table that has one for each token.
-func packRows(w nn.Scope, table weight.Tensor, rows int) backend.Matrix {
+func packRows(w load.Scope, table weight.Tensor, rows int) backend.Matrix {
 	if w.Failed() {
 		return nil
 	}
 	return w.Pack(backend.Weights{Parts: []weight.Tensor{table.Slice(0, rows)}, Head: true})
 }
 
-func (v *vocabulary) embed(p *nn.Pass, tokens []int32) (x backend.Tensor, err error) {
+func (v *vocabulary) embed(p *layers.Pass, tokens []int32) (x backend.Tensor, err error) {
 	if v.embedding != nil {
-		x = lookUp(p, v.embedding, p.Ints(tokens))
+		x = p.LookUp(v.embedding, p.Ints(tokens))
 	} else {
-		x, err = v.lent.embed(p, tokens)
+		x, err = v.target.embed(p, tokens)
 	}
 	if scale := v.config.EmbeddingScale; err == nil && scale != 1 {
 		return v.transform(p, x, func(value float32) float32 { return value * scale })
@@ -101,11 +104,11 @@ func (v *vocabulary) embed(p *nn.Pass, tokens []int32) (x backend.Tensor, err er
 }
 
 // logits has a column for each draft token.
-func (v *vocabulary) logits(p *nn.Pass, hidden backend.Tensor) (logits backend.Tensor, err error) {
+func (v *vocabulary) logits(p *layers.Pass, hidden backend.Tensor) (logits backend.Tensor, err error) {
 	if v.head != nil {
 		logits = multiply(p, v.head, hidden)
 	} else {
-		logits, err = v.lent.logits(p, hidden, v.tokens)
+		logits, err = v.target.logits(p, hidden, v.tokens)
 	}
 	if c := v.config; err == nil && (c.LogitScale != 1 || c.LogitCap != 0) {
 		logits, err = v.transform(p, logits, c.shapeLogit)
@@ -114,13 +117,14 @@ func (v *vocabulary) logits(p *nn.Pass, hidden backend.Tensor) (logits backend.T
 }
 
 func (c *config) shapeLogit(logit float32) float32 {
-	if logit *= c.LogitScale; c.LogitCap != 0 {
+	logit *= c.LogitScale
+	if c.LogitCap != 0 {
 		return c.LogitCap * float32(math.Tanh(float64(logit/c.LogitCap)))
 	}
 	return logit
 }
 
-func multiply(p *nn.Pass, stack []backend.Matrix, x backend.Tensor) backend.Tensor {
+func multiply(p *layers.Pass, stack []backend.Matrix, x backend.Tensor) backend.Tensor {
 	cols := 0
 	for _, m := range stack {
 		rows, _ := m.Shape()
@@ -136,50 +140,28 @@ func multiply(p *nn.Pass, stack []backend.Matrix, x backend.Tensor) backend.Tens
 }
 
 // transform maps a tensor on the host. It serves settings too rare to deserve an operation of every device.
-func (v *vocabulary) transform(p *nn.Pass, x backend.Tensor, f func(float32) float32) (backend.Tensor, error) {
+func (v *vocabulary) transform(p *layers.Pass, x backend.Tensor, f func(float32) float32) (backend.Tensor, error) {
 	values, err := p.Read(x)
 	if err != nil {
 		return x, err
 	}
-	v.lent.host = resize(v.lent.host, len(values))
+	v.target.host = resize(v.target.host, len(values))
 	for i, value := range values {
-		v.lent.host[i] = f(value)
+		v.target.host[i] = f(value)
 	}
-	p.Write(x, v.lent.host)
+	p.Write(x, v.target.host)
 	return x, nil
 }
 
-// candidates are the best tokens of some rows, as the target numbers them.
-type candidates struct {
-	tokens   []int32
-	logProbs []float32
-	width    int
-}
-
-func (c candidates) row(i, most int) ([]int32, []float32) {
-	first, n := i*c.width, min(most, c.width)
-	return c.tokens[first : first+n], c.logProbs[first : first+n]
-}
-
-// best finds each row's candidates. They last until the next call.
-func (v *vocabulary) best(p *nn.Pass, logits backend.Tensor, width int) (candidates, error) {
-	width = min(width, logits.Cols)
-	both := p.New(2*logits.Rows, width) // so that one read fetches them
-	p.TopK(backend.TopK{IDs: both.Slice(0, logits.Rows), LogProbs: both.Slice(logits.Rows, logits.Rows), Logits: logits, Scale: 1})
-	words, err := p.ReadInts(both)
-	if err != nil {
-		return candidates{}, err
-	}
-	ids := words[:len(words)/2]
-	v.found = candidates{append(v.found.tokens[:0], ids...), resize(v.found.logProbs, len(ids)), width}
-	for i, id := range ids {
-		v.found.logProbs[i] = math.Float32frombits(uint32(words[len(ids)+i]))
-		id = min(max(id, 0), int32(logits.Cols-1)) // a row of NaN has no best
-		if v.found.tokens[i] = id; v.tokens != nil {
-			v.found.tokens[i] = v.tokens[id]
+// best ranks each row's tokens, as the target numbers them. The result lasts until the next call.
+func (v *vocabulary) best(p *layers.Pass, logits backend.Tensor, width int) (sample.Ranking, error) {
+	err := backend.Rank(p.Backend, &v.found, p.New(2*logits.Rows, min(width, logits.Cols)), logits)
+	if err == nil && v.tokens != nil {
+		for i, id := range v.found.Tokens {
+			v.found.Tokens[i] = v.tokens[id]
 		}
 	}
-	return v.found, nil
+	return v.found, err
 }
 
 func resize(values []float32, n int) []float32 { return slices.Grow(values[:0], n)[:n] }

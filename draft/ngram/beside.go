@@ -8,7 +8,6 @@ import (
 	"github.com/specdec/specdec/capture"
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/internal/check"
-	"github.com/specdec/specdec/internal/nn"
 )
 
 // Beside returns d with lookup beside it: where a request welcomes a tree, a match joins d's guesses as one
@@ -68,7 +67,8 @@ func (b *beside) Propose(ctx context.Context, requests []draft.Request) error {
 		}
 		chain := r
 		chain.Branch, chain.Tree, b.found.Nodes = false, &b.found, b.found.Nodes[:0]
-		if b.lookup.propose(r.Session.(*pair).lookup, chain); len(b.found.Nodes) > 0 {
+		b.lookup.propose(r.Session.(*pair).lookup, chain)
+		if len(b.found.Nodes) > 0 {
 			b.merger.merge(r, b.found.Nodes)
 		}
 	}
@@ -98,13 +98,6 @@ func (p *pair) Commit(tokens []int32, states capture.States) error {
 		return err
 	}
 	return p.lookup.Commit(tokens, states)
-}
-
-func (p *pair) CommitResident(tokens []int32, captures nn.Captures) error {
-	if err := captures.Commit(p.main, tokens); err != nil {
-		return err
-	}
-	return p.lookup.Commit(tokens, capture.States{})
 }
 
 func (p *pair) Close() {

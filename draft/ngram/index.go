@@ -28,7 +28,7 @@ func (x *index) extend(tokens []int32) {
 		for x.bits = bucketBits; len(tokens) > 1<<x.bits; {
 			x.bits += 2
 		}
-		x.latest, x.earlier = make([]int32, orders<<x.bits), x.earlier[:0]
+		x.latest, x.earlier = make([]int32, orders<<x.bits), slices.Grow(x.earlier[:0], 1<<x.bits)
 	}
 	for end := len(x.earlier) + 1; end <= len(tokens); end++ {
 		var links [orders]int32

@@ -75,7 +75,9 @@ type session struct {
 }
 
 func (s *session) Commit(tokens []int32, _ capture.States) error {
-	s.tokens = append(s.tokens, tokens...)
+	// Growing in large steps keeps it out of nearly all rounds.
+	const step = 1024
+	s.tokens = append(slices.Grow(s.tokens, ((len(s.tokens)+len(tokens))/step+1)*step-len(s.tokens)), tokens...)
 	return nil
 }
 

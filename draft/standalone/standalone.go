@@ -11,6 +11,7 @@ import (
 	"github.com/specdec/specdec/capture"
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/internal/check"
+	"github.com/specdec/specdec/internal/exec"
 	"github.com/specdec/specdec/target"
 )
 
@@ -25,15 +26,17 @@ type Drafter struct {
 	info       target.Info
 	vocabulary int // that both models have
 
+	executor exec.Executor
+
 	jobs   []job
-	pass   target.Pass
+	ranked []*job // those with logits in the batch
+	batch  exec.Batch
 	path   []int
-	ranker ranker
 }
 
 // New returns a drafter that runs small for t. They must have the same tokenizer, of which New can check
 // only the size, and small's sequences must be target.Forkers, as those of built-in models are.
-// The caller still owns small, and closes it after the drafter's sessions.
+// The caller still owns small, and closes it after the drafter and its sessions.
 func New(small, t target.Target) (*Drafter, error) {
 	if small == nil || t == nil {
 		return nil, errors.New("a standalone drafter needs a small model and a target")
@@ -53,6 +56,7 @@ func New(small, t target.Target) (*Drafter, error) {
 	if _, ok := sequence.(target.Forker); !ok || d.info.MaxRows < 2 {
 		return nil, errors.New("a draft model must take two rows a pass, and its sequences must implement target.Forker")
 	}
+	d.executor = exec.New(small)
 	return d, nil
 }
 
@@ -61,6 +65,12 @@ func (d *Drafter) Info() draft.Info { return draft.Info{Name: "standalone", Bloc
 
 // NewSession starts an empty history.
 func (d *Drafter) NewSession() (draft.Session, error) { return &session{drafter: d}, nil }
+
+// Close frees the drafter's scratch memory on the small model's device.
+func (d *Drafter) Close() error {
+	d.executor.Close()
+	return nil
+}
 
 // Propose decodes ahead for all requests together. In a tree, each guess's runners-up are leaves beside it.
 func (d *Drafter) Propose(ctx context.Context, requests []draft.Request) error {
@@ -81,12 +91,29 @@ func (d *Drafter) Propose(ctx context.Context, requests []draft.Request) error {
 	return nil
 }
 
-// A session runs its tokens only when a proposal needs them. Guesses run on a fork, so it never rolls back.
+// A session runs its tokens only when a proposal needs them. Guesses run on a fork, so no row is ever rejected.
 type session struct {
 	drafter  *Drafter
 	tokens   []int32
 	sequence target.Sequence // nil while nothing has run
-	ran      int
+	// ran counts the sequence's tokens. After a proposal they include its anchor, which the target will commit next.
+	ran    int
+	anchor int32
+	// The best tokens after that anchor answer a repeated request, as a sweep over settings makes.
+	next         []int32
+	nextLogProbs []float32
+}
+
+// expect takes back the anchor that has run, unless it is the given token.
+func (s *session) expect(token int32) {
+	if s.ran <= len(s.tokens) || s.anchor == token {
+		return
+	}
+	earlier, err := s.sequence.(target.Forker).Fork(len(s.tokens))
+	s.restart()
+	if earlier != nil && err == nil {
+		s.sequence, s.ran = earlier, len(s.tokens)
+	}
 }
 
 func (s *session) Commit(tokens []int32, _ capture.States) error {
@@ -94,6 +121,7 @@ func (s *session) Commit(tokens []int32, _ capture.States) error {
 		if int(token) >= s.drafter.info.Vocabulary {
 			token = 0 // the target's padding
 		}
+		s.expect(token)
 		s.tokens = append(s.tokens, token)
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/internal/contract"
 	"github.com/specdec/specdec/draft/standalone"
@@ -33,6 +34,12 @@ func newDrafter(t *testing.T, small target.Target) draft.Drafter {
 func TestContract(t *testing.T) {
 	t.Run("dense", func(t *testing.T) { contract.Run(t, newDrafter(t, open(t, "llama").Target), 0) })
 	t.Run("hybrid", func(t *testing.T) { contract.Run(t, newDrafter(t, open(t, "qwen35").Target), 0) })
+	t.Run("hybrid under reset", func(t *testing.T) {
+		model, err := specdec.OpenModel(t.Context(), fixture.Dir("qwen35"), specdec.Options{Threads: 1, Rollback: cache.Reset})
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, model.Close()) })
+		contract.Run(t, newDrafter(t, model.Target), 0)
+	})
 	t.Run("four rows a pass", func(t *testing.T) { contract.Run(t, newDrafter(t, open(t, "mistral", 4).Target), 0) })
 }
 
@@ -135,6 +142,22 @@ func TestGuessesEndWithTheSmallModelsContext(t *testing.T) {
 	text := contract.RandomText(t, 1, 10, nil, 0)
 	assert.Len(t, contract.Propose(t, d, text.Request(text.Session(t, d, 8), 8)), 1)
 	assert.Empty(t, contract.Propose(t, d, text.Request(text.Session(t, d, 9), 9)))
+}
+
+func TestAnAnchorThatIsNotCommittedIsTakenBack(t *testing.T) {
+	text := contract.RandomText(t, 1, 12, nil, 0)
+	for _, name := range []string{"llama", "qwen35"} {
+		d := newDrafter(t, open(t, name).Target)
+		s := text.Session(t, d, 9)
+		for _, n := range []int{9, 11} {
+			want := contract.Propose(t, d, text.Request(text.Session(t, d, n), n))
+			assert.Equal(t, want, contract.Propose(t, d, text.Request(s, n)), name)
+			other := text.Request(s, n)
+			other.Anchor += 50
+			assert.NotEqual(t, want, contract.Propose(t, d, other), name)
+			text.Commit(t, s, n, 11)
+		}
+	}
 }
 
 func TestASessionSurvivesAFailedPass(t *testing.T) {

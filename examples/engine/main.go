@@ -1,6 +1,6 @@
 // Command engine streams an answer from the library's Engine.
 //
-//	go run ./examples/engine -draft cmd/specdec/bundled "Write a Python function that merges two sorted lists."
+//	go run ./examples/engine "Write a Python function that merges two sorted lists."
 package main
 
 import (
@@ -10,10 +10,11 @@ import (
 	"log"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/cmd/specdec/bundled"
 )
 
 func main() {
-	model := flag.String("model", "HuggingFaceTB/SmolLM2-135M-Instruct", "a Hugging Face name, a folder or a GGUF file")
+	model := flag.String("model", bundled.Model, "a Hugging Face name, a folder or a GGUF file")
 	drafter := flag.String("draft", specdec.DraftAuto, "a drafter's name or folder, or ngram")
 	flag.Parse()
 	if err := run(context.Background(), *model, *drafter, flag.Arg(0)); err != nil {
@@ -22,7 +23,7 @@ func main() {
 }
 
 func run(ctx context.Context, model, drafter, prompt string) error {
-	engine, err := specdec.Open(ctx, model, specdec.Options{Draft: drafter})
+	engine, err := specdec.Open(ctx, model, specdec.Options{Draft: drafter, Catalog: bundled.Find})
 	if err != nil {
 		return err
 	}

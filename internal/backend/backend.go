@@ -4,8 +4,6 @@
 // wherever the row sits, and on any number of threads.
 package backend
 
-import "sync"
-
 // A Backend runs operations in the order given, possibly later. Operations allocate nothing once warm, and
 // report failure at the next Read or Sync. One goroutine uses a Backend at a time.
 type Backend interface {
@@ -73,18 +71,3 @@ type Buffer interface {
 	Bytes() int
 	Free()
 }
-
-// A Handle carries a Backend through the public API without exporting its methods.
-type Handle struct {
-	backend Backend
-	turn    sync.Mutex
-}
-
-// NewHandle wraps b.
-func NewHandle(b Backend) *Handle { return &Handle{backend: b} }
-
-// Turn is held by whichever of the device's models is using it.
-func (h *Handle) Turn() *sync.Mutex { return &h.turn }
-
-// Backend unwraps the handle.
-func (h *Handle) Backend() Backend { return h.backend }

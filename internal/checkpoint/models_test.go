@@ -11,24 +11,25 @@ import (
 	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/family"
 	"github.com/specdec/specdec/internal/fixture"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/load"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/internal/weight"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
 
-func openSource(t *testing.T, path string, quant models.Quant) nn.Source {
+func openSource(t *testing.T, path string, quant models.Quant) load.Source {
 	device, err := cpu.New(cpu.Options{Threads: 1})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, device.Close()) })
 	source, err := models.Open(path, models.Options{Device: device, Quant: quant})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, source.Close()) })
-	return (*nn.Handle)(source).Source()
+	return load.SourceOf(source)
 }
 
-func firstLayer(t *testing.T, source nn.Source, tokens []int32) []float32 {
-	model, err := family.Load((*models.Source)(nn.NewHandle(source)))
+func firstLayer(t *testing.T, source load.Source, tokens []int32) []float32 {
+	model, err := family.Load(opaque.New[models.Source](source))
 	require.NoError(t, err)
 	defer model.Close()
 	sequence, err := model.NewSequence()
@@ -45,8 +46,8 @@ func firstLayer(t *testing.T, source nn.Source, tokens []int32) []float32 {
 
 // unrounded gives a GGUF file's tensors the numbers that they had before they were quantised.
 type unrounded struct {
-	nn.Tensors
-	original nn.Tensors
+	load.Tensors
+	original load.Tensors
 }
 
 func (u unrounded) Tensor(name string) (weight.Tensor, bool) { return u.original.Tensor(name) }

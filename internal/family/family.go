@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/models/llama"
 	"github.com/specdec/specdec/models/qwen3"
@@ -29,12 +29,12 @@ type loader func(*models.Source) (Model, error)
 
 // Load loads a checkpoint by its model_type.
 func Load(source *models.Source) (Model, error) {
-	s := (*nn.Handle)(source).Source()
-	load, err := find(s.Config)
+	s := load.SourceOf(source)
+	open, err := find(s.Config)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.Name, err)
 	}
-	return load(source)
+	return open(source)
 }
 
 // Check refuses a config.json that Load would, so that its weights need not be downloaded.
@@ -60,7 +60,7 @@ func find(config []byte) (loader, error) {
 	if IsBlockDrafter(config) {
 		return nil, errors.New("this is a drafter: give it as the draft model, and its target as the model")
 	}
-	switch modelType := nn.ModelType(config); modelType {
+	switch modelType := load.ModelType(config); modelType {
 	case "llama", "mistral", "qwen2":
 		return erase(llama.New), nil
 	case "qwen3":
@@ -75,9 +75,9 @@ func find(config []byte) (loader, error) {
 	}
 }
 
-func erase[M Model](load func(*models.Source) (M, error)) loader {
+func erase[M Model](open func(*models.Source) (M, error)) loader {
 	return func(source *models.Source) (Model, error) {
-		model, err := load(source)
+		model, err := open(source)
 		if err != nil {
 			return nil, err
 		}

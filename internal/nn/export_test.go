@@ -11,6 +11,6 @@ func StatesOf(t target.Target, s target.Sequence) (specs []backend.StateSpec, bu
 	wasReset = own.rerun != nil
 	err = m.catchUp([]target.Row{{Sequence: s}})
 	var span backend.Span
-	m.caches.Describe(&span, own.cache)
-	return m.loader.States, span.States, wasReset, err
+	m.describe(&span, own.cache)
+	return m.loader.Specs(), span.States, wasReset, err
 }

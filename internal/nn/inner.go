@@ -7,6 +7,9 @@ import (
 	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/capture"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/captured"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/target"
 )
 
@@ -18,26 +21,24 @@ var errClosed = errors.New("the model is closed")
 // Inner is a decoder without its output head: an embedding, blocks and a final norm.
 type Inner struct {
 	embedding backend.Matrix
-	blocks    []Block
+	blocks    []layers.Block
 	norm      backend.Norm
 
 	info   target.Info
 	caches *cache.Factory
 	inputs *target.Inputs
-	pass   Pass
+	pass   layers.Pass
 	spans  []backend.Span
 	step   cache.Step
+	copier captured.Copier
 	checks int // calls of checkRows
 	closed bool
 }
 
-// NewCache returns an empty history for CallCapturing. Close it after use.
+// NewCache implements target.Capturer.
 func (m *Inner) NewCache() *cache.Cache { return m.caches.New() }
 
-// CallCapturing runs tokens after the history in c and adds them to it; a nil cache means no history.
-// It returns the final normed hidden states, laid out as [token, hidden], and for each id in layerIDs the
-// residual stream after that 0-based layer, before the final norm. It computes no logits.
-// The results belong to the caller.
+// CallCapturing implements target.Capturer.
 func (m *Inner) CallCapturing(inputs []int32, c *cache.Cache, layerIDs []int) ([]float32, capture.States, error) {
 	if c == nil {
 		c = m.NewCache()
@@ -91,7 +92,7 @@ func (m *Inner) checkToken(token int32, position int) error {
 }
 
 // prefill runs and commits tokens in chunks, and shows each chunk's results to visit, if there is one.
-func (m *Inner) prefill(s *sequence, tokens []int32, layers []int, visit func(x, taps backend.Tensor) error) error {
+func (m *Inner) prefill(s *sequence, tokens []int32, layerIDs []int, visit func(x, taps backend.Tensor) error) error {
 	size := chunkRows
 	if m.info.MaxRows > 0 {
 		size = m.info.MaxRows
@@ -107,7 +108,7 @@ func (m *Inner) prefill(s *sequence, tokens []int32, layers []int, visit func(x,
 			return err
 		}
 		var x, taps backend.Tensor
-		err := m.pass.Run(func() { x, taps = m.forward(len(rows), layers, backend.Tensor{}) })
+		err := m.pass.Run(func() { x, taps = m.forward(len(rows), layerIDs, Feed{}) })
 		if err == nil && visit != nil {
 			err = visit(x, taps)
 		}
@@ -122,20 +123,23 @@ func (m *Inner) prefill(s *sequence, tokens []int32, layers []int, visit func(x,
 }
 
 // forward queues the begun pass. It returns the real rows' residual stream and their captures side by side.
-func (m *Inner) forward(rows int, layers []int, chosen backend.Tensor) (x, taps backend.Tensor) {
+func (m *Inner) forward(rows int, layerIDs []int, feed Feed) (x, taps backend.Tensor) {
 	p, hidden := &m.pass, m.info.Hidden
 	tokens, rope := m.inputs.Get(target.TokenInput{}.Name()), m.inputs.Get(target.RoPEInput{}.Name())
 	p.Begin(m.spans)
 	p.Rotary = p.Floats(rope.Floats, rope.Shape[1])
-	x, taps = p.New(len(tokens.Ints), hidden), p.New(len(tokens.Ints), len(layers)*hidden)
+	x, taps = p.New(len(tokens.Ints), hidden), p.New(len(tokens.Ints), len(layerIDs)*hidden)
 	ids := p.Ints(tokens.Ints)
-	if chosen.Exists() {
-		p.Copy(ids.Slice(0, rows), chosen)
+	if feed.Tokens.Exists() {
+		p.Copy(ids.Slice(0, rows), feed.Tokens)
 	}
 	p.Embed(x, m.embedding, ids)
+	if feed.Hidden.Len() > 0 {
+		m.copier.Copy(p.Backend, x.Slice(0, rows), opaque.OpenValue(&feed.Hidden), 0, feed.Hidden.Layers())
+	}
 	for i, block := range m.blocks {
 		block.Forward(p, x)
-		for tap, layer := range layers {
+		for tap, layer := range layerIDs {
 			if layer == i {
 				p.Copy(taps.Columns(tap*hidden, hidden), x)
 			}
@@ -144,13 +148,13 @@ func (m *Inner) forward(rows int, layers []int, chosen backend.Tensor) (x, taps 
 	return x.Slice(0, rows), taps.Slice(0, rows)
 }
 
-func (m *Inner) readCaptures(taps backend.Tensor, layers []int) (capture.States, error) {
-	if len(layers) == 0 {
+func (m *Inner) readCaptures(taps backend.Tensor, layerIDs []int) (capture.States, error) {
+	if len(layerIDs) == 0 {
 		return capture.States{}, m.pass.Sync()
 	}
 	values, err := m.pass.Read(taps)
 	if err != nil {
 		return capture.States{}, err
 	}
-	return capture.New(layers, m.info.Hidden, values)
+	return capture.New(layerIDs, m.info.Hidden, values)
 }

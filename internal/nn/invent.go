@@ -23,7 +23,7 @@ func InventHistory(s target.Sequence, n int) error {
 		if err := own.cache.Begin(step); err != nil {
 			return err
 		}
-		own.model.caches.Describe(&span, own.cache)
+		own.model.describe(&span, own.cache)
 		if err := s.Commit(path); err != nil {
 			return err
 		}

@@ -1,24 +1,28 @@
+// Package nn runs a stack of layers as a target. Its subpackages have the layers, and load them.
 package nn
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/specdec/specdec/capture"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/target"
 )
 
 // Model is an Inner with its output head. It is a target.Target and a target.Head.
 type Model struct {
 	*Inner
-	head   Linear
-	loader *Loader
+	head   layers.Linear
+	loader *load.Loader
 	// side serves target.Head, which must leave the last pass's output alone.
-	side      Pass
+	side      layers.Pass
 	logitRows []int32
+	// family is the public type around this Model, by which PartsOf tells it from a caller's wrapper.
+	family target.Target
 }
 
 // Info describes the model.
@@ -34,7 +38,7 @@ func (m *Model) NewSequence() (target.Sequence, error) {
 
 // Forward runs one pass.
 func (m *Model) Forward(ctx context.Context, pass target.Pass) (target.Output, error) {
-	logits, taps, err := m.queue(ctx, pass, backend.Tensor{})
+	logits, taps, err := m.queue(ctx, pass, Feed{})
 	var out target.Output
 	if err == nil && logits.Exists() {
 		out.Logits, err = m.pass.Read(logits)
@@ -45,14 +49,15 @@ func (m *Model) Forward(ctx context.Context, pass target.Pass) (target.Output, e
 	return out, err
 }
 
-// queue starts a pass. If there is a column of tokens, they replace those of its rows.
-func (m *Model) queue(ctx context.Context, pass target.Pass, tokens backend.Tensor) (logits, taps backend.Tensor, err error) {
+// queue starts a pass.
+func (m *Model) queue(ctx context.Context, pass target.Pass, feed Feed) (logits, taps backend.Tensor, err error) {
 	if err := m.admit(ctx, pass); err != nil {
 		return logits, taps, err
 	}
 	err = m.pass.Run(func() {
 		var x backend.Tensor
-		if x, taps = m.forward(len(pass.Rows), pass.Layers, tokens); len(pass.Logits) > 0 {
+		x, taps = m.forward(len(pass.Rows), pass.Layers, feed)
+		if len(pass.Logits) > 0 {
 			wanted := m.pass.New(len(pass.Logits), x.Cols)
 			m.pass.Gather(wanted, x, m.pass.Ints(m.logitRows))
 			logits = m.head.Apply(&m.pass, wanted, m.norm)
@@ -89,10 +94,8 @@ func (m *Model) Embed(dst []float32, tokens []int32) error {
 			return err
 		}
 	}
-	return m.runAside(dst, len(tokens)*m.info.Hidden, func(p *Pass) backend.Tensor {
-		x := p.New(len(tokens), m.info.Hidden)
-		p.Embed(x, m.embedding, p.Ints(tokens))
-		return x
+	return m.runAside(dst, len(tokens)*m.info.Hidden, func(p *layers.Pass) backend.Tensor {
+		return p.LookUp(m.embedding, p.Ints(tokens))
 	})
 }
 
@@ -101,12 +104,12 @@ func (m *Model) Logits(dst, hidden []float32) error {
 	if len(hidden)%m.info.Hidden != 0 {
 		return fmt.Errorf("%d values are no whole number of hidden states of size %d", len(hidden), m.info.Hidden)
 	}
-	return m.runAside(dst, len(hidden)/m.info.Hidden*m.info.Vocabulary, func(p *Pass) backend.Tensor {
+	return m.runAside(dst, len(hidden)/m.info.Hidden*m.info.Vocabulary, func(p *layers.Pass) backend.Tensor {
 		return m.head.Apply(p, p.Floats(hidden, m.info.Hidden), backend.Norm{})
 	})
 }
 
-func (m *Model) runAside(dst []float32, size int, compute func(*Pass) backend.Tensor) error {
+func (m *Model) runAside(dst []float32, size int, compute func(*layers.Pass) backend.Tensor) error {
 	switch {
 	case m.closed:
 		return errClosed
@@ -132,42 +135,3 @@ func (m *Model) Close() error {
 	m.side.Free()
 	return nil
 }
-
-// Parts are what the rest of this module may use of a built-in model, beyond target.Target.
-type Parts struct {
-	Device          backend.Backend
-	Embedding, Head backend.Matrix
-	Exact           bool // all in float32
-	WeightBytes     int  // read by a pass, counting every expert
-	IdleBytes       int  // of those, the experts that one row does not choose
-	Rewinds         bool // a sequence can fork at any earlier position
-}
-
-// PartsOf returns the parts of a built-in model, and false for any other target.
-func PartsOf(t target.Target) (Parts, bool) {
-	builtIn, ok := t.(embedsModel)
-	if !ok {
-		return Parts{}, false
-	}
-	m := builtIn.model()
-	parts := Parts{
-		Device: m.loader.Device, Embedding: m.embedding, Head: m.head.Weights,
-		Exact: m.loader.Exact(), WeightBytes: m.loader.Bytes(), IdleBytes: m.loader.idle, Rewinds: m.caches.Rewinds(),
-	}
-	if parts.Embedding != parts.Head {
-		parts.WeightBytes -= parts.Embedding.Bytes()
-	}
-	return parts, true
-}
-
-// AddEndToken makes one more token end the answers of a built-in model.
-func AddEndToken(t target.Target, token int32) {
-	if info := &t.(embedsModel).model().info; !slices.Contains(info.EndTokens, token) {
-		info.EndTokens = append(slices.Clip(info.EndTokens), token)
-	}
-}
-
-// embedsModel is how a family's model is known through a target.Target.
-type embedsModel interface{ model() *Model }
-
-func (m *Model) model() *Model { return m }

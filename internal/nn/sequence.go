@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/specdec/specdec/cache"
+	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/target"
 )
 
@@ -15,14 +16,7 @@ type sequence struct {
 	// rerun has the committed tokens after a reset. They wait for the next pass, because running them at
 	// once would overwrite the borrowed output of the last.
 	rerun []int32
-	// late has the tokens that ran before the host knew them, which the cache has on record as 0.
-	late []lateToken
-	seen int // the last check of rows that had it
-}
-
-type lateToken struct {
-	position int
-	token    int32
+	seen  int // the last check of rows that had it
 }
 
 func (s *sequence) Commit(path []int) error {
@@ -30,12 +24,7 @@ func (s *sequence) Commit(path []int) error {
 	if err != nil {
 		return err
 	}
-	if s.rerun = rerun; rerun != nil {
-		for _, late := range s.late {
-			rerun[late.position] = late.token
-		}
-		s.late = s.late[:0]
-	}
+	s.rerun = rerun
 	return nil
 }
 
@@ -48,8 +37,7 @@ func (s *sequence) Fork(n int) (target.Sequence, error) {
 	if fork == nil {
 		return nil, err
 	}
-	late := slices.DeleteFunc(slices.Clone(s.late), func(late lateToken) bool { return late.position >= n })
-	return &sequence{model: s.model, cache: fork, late: late}, nil
+	return &sequence{model: s.model, cache: fork}, nil
 }
 
 // checkRows refuses rows that do not continue their sequences. Their caches check the shape of each tree.
@@ -116,9 +104,13 @@ func (m *Inner) begin(rows []target.Row) error {
 		m.spans = slices.Grow(m.spans, 1)[:len(m.spans)+1] // keeps the old span's slices
 		span := &m.spans[len(m.spans)-1]
 		span.First = first
-		m.caches.Describe(span, c)
+		m.describe(span, c)
 	}
 	return nil
+}
+
+func (m *Inner) describe(span *backend.Span, c *cache.Cache) {
+	m.caches.Describe(span, c) //nolint:staticcheck // It is deprecated only for other modules.
 }
 
 // readStep puts the rows of the sequence that starts at first in m.step.

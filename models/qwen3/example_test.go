@@ -18,15 +18,22 @@ func must[T any](value T, err error) T {
 func ExampleModelInner_CallCapturing() {
 	device := must(cpu.New(cpu.Options{}))
 	defer device.Close()
+	// This folder holds a small random model. Any Qwen3 checkpoint will do.
 	source := must(models.Open("../../internal/fixture/testdata/qwen3", models.Options{Device: device}))
 	defer source.Close()
 	model := must(qwen3.New(source))
 	defer model.Close()
 
-	hidden, states, err := model.Inner.CallCapturing([]int32{11, 12, 13, 14}, nil, []int{2, 0})
-	if err != nil {
-		panic(err)
+	history := model.Inner.NewCache()
+	defer history.Close()
+	for _, tokens := range [][]int32{{11, 12, 13}, {14}} {
+		hidden, states, err := model.Inner.CallCapturing(tokens, history, []int{2, 0})
+		if err != nil {
+			panic(err)
+		}
+		fmt.Println(len(hidden)/states.Hidden(), "of", history.Len(), "tokens: layers", states.Layers(), "of size", len(states.At(0, 2)))
 	}
-	fmt.Println(len(hidden)/states.Hidden(), "final states; layers", states.Layers(), "of size", len(states.At(3, 2)))
-	// Output: 4 final states; layers [2 0] of size 64
+	// Output:
+	// 3 of 3 tokens: layers [2 0] of size 64
+	// 1 of 4 tokens: layers [2 0] of size 64
 }

@@ -4,14 +4,14 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/load"
 )
 
 const linearAttention = "linear_attention"
 
 type config struct {
-	nn.Config
-	nn.ExpertsConfig
+	load.Config
+	load.ExpertsConfig
 	SharedIntermediate int `json:"shared_expert_intermediate_size"`
 	FullInterval       int `json:"full_attention_interval"`
 
@@ -26,7 +26,7 @@ type config struct {
 
 func defaultConfig() config {
 	return config{
-		Config:       nn.Config{HeadDim: 256, Context: 32768, RopeConfig: nn.RopeConfig{RotaryFraction: 0.25}},
+		Config:       load.Config{HeadDim: 256, Context: 32768, RopeConfig: load.RopeConfig{RotaryFraction: 0.25}},
 		FullInterval: 4, KeyHeads: 16, ValueHeads: 32, KeyDim: 128, ValueDim: 128, Taps: 4,
 	}
 }
@@ -36,13 +36,13 @@ func (c *config) Check() error {
 	if err := c.Config.Check(); err != nil {
 		return err
 	}
-	err := nn.CheckSizes(
-		nn.Size{Key: "linear_num_value_heads", Value: c.ValueHeads, Most: 1 << 10},
-		nn.Size{Key: "linear_num_key_heads", Value: c.KeyHeads, Most: c.ValueHeads},
-		nn.Size{Key: "linear_key_head_dim", Value: c.KeyDim, Most: 1 << 10},
-		nn.Size{Key: "linear_value_head_dim", Value: c.ValueDim, Most: 1 << 10},
-		nn.Size{Key: "linear_conv_kernel_dim", Value: c.Taps, Most: 16},
-		nn.Size{Key: "full_attention_interval", Value: c.FullInterval, Most: 1 << 10})
+	err := load.CheckSizes(
+		load.Size{Key: "linear_num_value_heads", Value: c.ValueHeads, Most: 1 << 10},
+		load.Size{Key: "linear_num_key_heads", Value: c.KeyHeads, Most: c.ValueHeads},
+		load.Size{Key: "linear_key_head_dim", Value: c.KeyDim, Most: 1 << 10},
+		load.Size{Key: "linear_value_head_dim", Value: c.ValueDim, Most: 1 << 10},
+		load.Size{Key: "linear_conv_kernel_dim", Value: c.Taps, Most: 16},
+		load.Size{Key: "full_attention_interval", Value: c.FullInterval, Most: 1 << 10})
 	switch {
 	case err != nil:
 		return err
@@ -60,15 +60,15 @@ func (c *config) resolveLayerTypes() error {
 	for len(c.LayerTypes) < c.Layers {
 		kind := linearAttention
 		if (len(c.LayerTypes)+1)%c.FullInterval == 0 {
-			kind = nn.FullAttention
+			kind = load.FullAttention
 		}
 		c.LayerTypes = append(c.LayerTypes, kind)
 	}
 	for _, kind := range c.LayerTypes {
 		if kind == linearAttention {
 			c.deltaLayers++
-		} else if kind != nn.FullAttention {
-			return fmt.Errorf("layer_types has %q, not %s or %s", kind, linearAttention, nn.FullAttention)
+		} else if kind != load.FullAttention {
+			return fmt.Errorf("layer_types has %q, not %s or %s", kind, linearAttention, load.FullAttention)
 		}
 	}
 	return nil

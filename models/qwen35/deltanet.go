@@ -4,7 +4,8 @@ import (
 	"math"
 
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
 )
 
 // deltaNet is the gated delta net:
@@ -13,19 +14,19 @@ import (
 //	q, k, v    = silu(causal convolution of m)
 //	x         += output(delta rule(q, k, v; decay from a, step from b), normed and gated by z)
 type deltaNet struct {
-	input, output nn.Linear
+	input, output layers.Linear
 	conv          backend.Conv      // but for its rows
 	rule          backend.DeltaRule // likewise
 }
 
-func (c *config) deltaNet(w nn.Scope) *deltaNet {
+func (c *config) deltaNet(w load.Scope) *deltaNet {
 	values := c.ValueHeads * c.ValueDim
 	channels := 2*c.KeyHeads*c.KeyDim + values
 	d := &deltaNet{
 		input: w.Linear(c.Hidden, false,
-			nn.Part{Name: "in_proj_qkv", Out: channels}, nn.Part{Name: "in_proj_z", Out: values},
-			nn.Part{Name: "in_proj_a", Out: c.ValueHeads}, nn.Part{Name: "in_proj_b", Out: c.ValueHeads}),
-		output: w.Linear(values, false, nn.Part{Name: "out_proj", Out: c.Hidden}),
+			load.Part{Name: "in_proj_qkv", Out: channels}, load.Part{Name: "in_proj_z", Out: values},
+			load.Part{Name: "in_proj_a", Out: c.ValueHeads}, load.Part{Name: "in_proj_b", Out: c.ValueHeads}),
+		output: w.Linear(values, false, load.Part{Name: "out_proj", Out: c.Hidden}),
 		conv: backend.Conv{
 			Kernel: w.Upload(transpose(w.Floats("conv1d.weight", channels, 1, c.Taps), c.Taps), channels),
 			Layout: backend.ConvLayout{Layers: c.deltaLayers, Channels: channels, Taps: c.Taps},
@@ -44,7 +45,7 @@ func (c *config) deltaNet(w nn.Scope) *deltaNet {
 	return d
 }
 
-func (d *deltaNet) Forward(p *nn.Pass, x backend.Tensor, norm backend.Norm) {
+func (d *deltaNet) Forward(p *layers.Pass, x backend.Tensor, norm backend.Norm) {
 	conv, rule := d.conv, d.rule
 	channels, heads := conv.Layout.Channels, rule.Layout.ValueHeads
 	keys, values := rule.Layout.KeyHeads*rule.Layout.KeyDim, heads*rule.Layout.ValueDim

@@ -5,22 +5,15 @@ package qwen35
 import (
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/models"
 )
-
-// Model is a Qwen3.5 with its output head. It is a target.Target and a target.Head, and forwards CallCapturing.
-type Model struct {
-	*nn.Model
-	Inner ModelInner
-}
-
-// ModelInner is the model without its head. It has CallCapturing and NewCache.
-type ModelInner struct{ *nn.Inner }
 
 // New loads a Qwen3.5 checkpoint, in the released multimodal layout or the text-only one.
 func New(source *models.Source) (*Model, error) {
 	c := defaultConfig()
-	loader := nn.NewLoader((*nn.Handle)(source).Source())
+	loader := load.NewLoader(load.SourceOf(source))
 	if err := loader.ReadConfig(&c, "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"); err != nil {
 		return nil, err
 	}
@@ -29,16 +22,16 @@ func New(source *models.Source) (*Model, error) {
 	if w.Has("language_model.embed_tokens.weight") {
 		w = w.In("language_model")
 	}
-	model, err := w.Model(&c.Config, w.Blocks(&c.Config, c.block), c.norm(w, "norm", c.Hidden))
+	model, err := nn.New(w, &c.Config, w.Blocks(&c.Config, c.block), c.norm(w, "norm", c.Hidden))
 	if err != nil {
 		return nil, err
 	}
-	return &Model{model, ModelInner{model.Inner}}, nil
+	return nn.Register(&Model{model, ModelInner{model.Inner}}), nil
 }
 
 // block is x += mixer(norm(x)), then x += SwiGLU(norm(x)) or its experts.
-func (c *config) block(w nn.Scope, layer int) nn.Block {
-	block := nn.Block{
+func (c *config) block(w load.Scope, layer int) layers.Block {
+	block := layers.Block{
 		MixerNorm:       c.norm(w, "input_layernorm", c.Hidden),
 		FeedForwardNorm: c.norm(w, "post_attention_layernorm", c.Hidden),
 	}
@@ -56,7 +49,7 @@ func (c *config) block(w nn.Scope, layer int) nn.Block {
 }
 
 // norm loads a zero-centred norm, which scales by 1 + w.
-func (c *config) norm(w nn.Scope, name string, size int) backend.Norm {
+func (c *config) norm(w load.Scope, name string, size int) backend.Norm {
 	scale := w.Floats(name+".weight", size)
 	for i := range scale {
 		scale[i]++
@@ -66,7 +59,7 @@ func (c *config) norm(w nn.Scope, name string, size int) backend.Norm {
 
 // gatedAttention multiplies attention's result by the sigmoid of a gate. In each head of q_proj the gate
 // follows the query; here all gates move behind the values.
-func (c *config) gatedAttention(w nn.Scope) *nn.Attention {
+func (c *config) gatedAttention(w load.Scope) *layers.Attention {
 	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
 	var qkv, gates backend.Weights
 	both := w.Tensor("q_proj.weight", 2*queries, c.Hidden)
@@ -78,28 +71,28 @@ func (c *config) gatedAttention(w nn.Scope) *nn.Attention {
 	qkv.Parts = append(qkv.Parts, gates.Parts...)
 
 	a := w.NewAttention(&c.Config, 0)
-	a.QKV = nn.Linear{Weights: w.Pack(qkv)}
-	a.Output = w.Linear(queries, false, nn.Part{Name: "o_proj", Out: c.Hidden})
+	a.QKV = layers.Linear{Weights: w.Pack(qkv)}
+	a.Output = w.Linear(queries, false, load.Part{Name: "o_proj", Out: c.Hidden})
 	a.QNorm, a.KNorm = c.norm(w, "q_norm", c.HeadDim), c.norm(w, "k_norm", c.HeadDim)
 	return a
 }
 
 // sparseMLP is experts(x) + sigmoid(gate·x) · shared(x).
 type sparseMLP struct {
-	experts *nn.Experts
-	shared  *nn.MLP
-	gate    nn.Linear
+	experts *layers.Experts
+	shared  *layers.MLP
+	gate    layers.Linear
 }
 
-func (c *config) sparseMLP(w nn.Scope) *sparseMLP {
+func (c *config) sparseMLP(w load.Scope) *sparseMLP {
 	return &sparseMLP{
 		experts: w.Experts(c.Hidden, c.ExpertsConfig),
 		shared:  w.In("shared_expert").MLP(c.Hidden, c.SharedIntermediate, false),
-		gate:    w.Linear(c.Hidden, false, nn.Part{Name: "shared_expert_gate", Out: 1}),
+		gate:    w.Linear(c.Hidden, false, load.Part{Name: "shared_expert_gate", Out: 1}),
 	}
 }
 
-func (m *sparseMLP) Forward(p *nn.Pass, x backend.Tensor, norm backend.Norm) {
+func (m *sparseMLP) Forward(p *layers.Pass, x backend.Tensor, norm backend.Norm) {
 	u := p.New(x.Rows, x.Cols)
 	p.Norm(u, x, norm)
 	m.experts.AddTo(p, x, u)

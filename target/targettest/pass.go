@@ -130,7 +130,7 @@ func (c *checker) compare(out target.Output, logitRow, row, position int) error 
 	for _, layer := range c.layers {
 		state := out.Captures.At(row, layer)
 		if len(state) != hidden {
-			return fmt.Errorf("the capture of layer %d has %d values, not %d", layer, len(state), hidden)
+			return fmt.Errorf("the capture of layer %d has %d values, not %d (a target without captures has 0 Layers in its Info)", layer, len(state), hidden)
 		}
 		got = append(got, state...)
 	}

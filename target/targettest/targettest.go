@@ -26,12 +26,15 @@ type Options struct {
 
 // Check decodes a random text one row at a time, and then in every other way that the target offers: chunks,
 // chains and trees with wrong guesses, batches and forks. It returns the first difference in a logit or capture.
+// A target without captures says so by an Info with no Layers.
 func Check(ctx context.Context, t target.Target, options Options) error {
 	c := &checker{ctx: ctx, target: t, info: t.Info(), tolerance: options.Tolerance, random: rand.New(rand.NewPCG(options.Seed, 1))}
-	if c.info.Layers < 1 || c.info.Hidden < 1 || c.info.Vocabulary < 2 || c.info.Context < 4 {
+	if c.info.Layers < 0 || c.info.Hidden < min(c.info.Layers, 1) || c.info.Vocabulary < 2 || c.info.Context < 4 {
 		return fmt.Errorf("the target's Info is senseless: %+v", c.info)
 	}
-	c.layers = slices.Compact([]int{c.info.Layers - 1, c.info.Layers / 2, 0})
+	if c.info.Layers > 0 {
+		c.layers = slices.Compact([]int{c.info.Layers - 1, c.info.Layers / 2, 0})
+	}
 	for range min(max(cmp.Or(options.Positions, 160), 4), c.info.Context) {
 		c.text = append(c.text, c.random.Int32N(int32(c.info.Vocabulary)))
 	}
@@ -169,7 +172,7 @@ func (c *checker) fork(original target.Forker, n int) error {
 
 func (c *checker) head() error {
 	head, ok := c.target.(target.Head)
-	if !ok {
+	if !ok || c.info.Hidden == 0 {
 		return nil
 	}
 	hidden, vocabulary := c.info.Hidden, c.info.Vocabulary

@@ -84,3 +84,11 @@ func TestToleranceAdmitsRounding(t *testing.T) {
 	require.NoError(t, targettest.Check(t.Context(), rounding, targettest.Options{Tolerance: 1e-5}))
 	require.Error(t, targettest.Check(t.Context(), rounding, targettest.Options{Tolerance: 1e-9}))
 }
+
+func TestATargetWithoutCapturesIsCheckedByItsLogits(t *testing.T) {
+	plain := faulty{Target: toy.NewTarget(20)}
+	plain.Shape.Layers, plain.Shape.Hidden = 0, 0
+	require.NoError(t, targettest.Check(t.Context(), plain, targettest.Options{}))
+	plain.after = roundsByWidth
+	require.ErrorContains(t, targettest.Check(t.Context(), plain, targettest.Options{}), "logits differ")
+}

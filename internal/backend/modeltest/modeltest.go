@@ -12,6 +12,7 @@ import (
 	"github.com/specdec/specdec/internal/backend/backendtest"
 	"github.com/specdec/specdec/internal/backend/conformance"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
@@ -25,7 +26,7 @@ func Run(t *testing.T, open func(testing.TB) backend.Backend, options ...backend
 	for _, option := range options {
 		option(&o)
 	}
-	device := (*target.Device)(backend.NewHandle(open(t)))
+	device := opaque.New[target.Device](backend.NewHandle(open(t)))
 	for i, name := range fixture.Names() {
 		t.Run("transformers/"+name, func(t *testing.T) { compareWithTransformers(t, device, name) })
 		formats := o.Formats

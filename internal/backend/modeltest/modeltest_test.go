@@ -13,6 +13,6 @@ func TestCPU(t *testing.T) {
 	Run(t, func(tb testing.TB) backend.Backend {
 		device, err := cpu.New(cpu.Options{Threads: 1})
 		require.NoError(tb, err)
-		return (*backend.Handle)(device).Backend()
+		return backend.Of(device)
 	})
 }

@@ -1,0 +1,123 @@
+package dflash
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"slices"
+
+	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/nn"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
+	"github.com/specdec/specdec/internal/weight"
+	"github.com/specdec/specdec/target"
+)
+
+// A targetHead is the target's embedding and head: a built-in model's matrices, or else any other's target.Head.
+type targetHead struct {
+	nn.Parts
+	outside target.Head
+	info    target.Info
+	host    []float32
+}
+
+func newTargetHead(t target.Target) *targetHead {
+	h := &targetHead{info: t.Info()}
+	h.Parts, _ = nn.PartsOf(t)
+	h.outside, _ = t.(target.Head)
+	return h
+}
+
+func (h *targetHead) embed(p *layers.Pass, tokens []int32) (backend.Tensor, error) {
+	if h.Embedding != nil {
+		return p.LookUp(h.Embedding, p.Ints(tokens)), nil
+	}
+	h.host = resize(h.host, len(tokens)*h.info.Hidden)
+	err := h.outside.Embed(h.host, tokens)
+	return p.Floats(h.host, h.info.Hidden), err
+}
+
+// logits applies an outside target's head, and keeps the listed tokens' columns, or all for nil.
+func (h *targetHead) logits(p *layers.Pass, hidden backend.Tensor, tokens []int32) (backend.Tensor, error) {
+	values, err := p.Read(hidden)
+	if err != nil {
+		return backend.Tensor{}, err
+	}
+	all := hidden.Rows * h.info.Vocabulary
+	h.host = resize(h.host, all+hidden.Rows*len(tokens))
+	if err := h.outside.Logits(h.host[:all], values); err != nil || tokens == nil {
+		return p.Floats(h.host[:all], h.info.Vocabulary), err
+	}
+	kept := h.host[all:]
+	for i := range kept {
+		kept[i] = h.host[i/len(tokens)*h.info.Vocabulary+int(tokens[i%len(tokens)])]
+	}
+	return p.Floats(kept, len(tokens)), nil
+}
+
+// has reports whether a drafter's table is a copy of one of the target's, as most trainers save, and so
+// need not be loaded. It compares a sample of rows and the mask's, which is the likeliest to have been trained.
+func (h *targetHead) has(m backend.Matrix, table weight.Tensor, mask int32) bool {
+	if m == nil || table.Cols() != h.info.Hidden {
+		return false
+	}
+	shared, sample := min(table.Rows(), h.info.Vocabulary), []int32{mask}
+	for token := 0; token < shared; token += shared/64 + 1 {
+		sample = append(sample, int32(token))
+	}
+	theirs, err := h.rows(nil, m, sample)
+	for i := 0; i < len(sample) && err == nil; i++ {
+		var own []float32
+		own, err = table.Slice(int(sample[i]), 1).Floats()
+		if !h.alike(own, theirs[i*len(own):]) {
+			return false
+		}
+	}
+	return err == nil
+}
+
+// alike allows for the rounding of a target that is not in float32, down to 8 bits.
+func (h *targetHead) alike(own, theirs []float32) bool {
+	var largest, difference float32
+	for i, value := range own {
+		largest, difference = max(largest, value, -value), max(difference, value-theirs[i], theirs[i]-value)
+	}
+	return difference == 0 || !h.Exact && difference < largest/100
+}
+
+// rows appends some tokens' rows of a matrix to dst.
+func (h *targetHead) rows(dst []float32, m backend.Matrix, tokens []int32) ([]float32, error) {
+	p := layers.Pass{Backend: h.Device}
+	defer p.Free()
+	var rows backend.Tensor
+	if err := p.Run(func() { rows = p.LookUp(m, p.Ints(tokens)) }); err != nil {
+		return nil, err
+	}
+	values, err := p.Read(rows)
+	return append(dst, values...), err
+}
+
+// copyHead packs some tokens' rows of the head anew. It does so in pieces, which bound the memory in passing.
+func (h *targetHead) copyHead(w load.Scope, tokens []int32) []backend.Matrix {
+	const piece = 2048
+	format := cmp.Or(w.Format, backend.BF16)
+	if h.Exact {
+		format = backend.F32
+	}
+	var stack []backend.Matrix
+	var values []float32
+	var encoded []byte
+	for some := range slices.Chunk(tokens, piece) {
+		if w.Failed() {
+			break
+		}
+		var err error
+		values, err = h.rows(values[:0], h.Head, some)
+		w.Fail(err)
+		encoded, _ = binary.Append(encoded[:0], binary.LittleEndian, values)
+		rows := weight.Tensor{Name: "lm_head.weight", Encoding: weight.F32, Shape: []int{len(some), h.info.Hidden}, Data: bytes.NewReader(encoded)}
+		stack = append(stack, w.Pack(backend.Weights{Parts: []weight.Tensor{rows}, Format: format, Head: true}))
+	}
+	return stack
+}

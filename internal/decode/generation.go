@@ -1,0 +1,181 @@
+package decode
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/specdec/specdec/internal/decode/prefix"
+	"github.com/specdec/specdec/internal/exec"
+	"github.com/specdec/specdec/internal/sample"
+	"github.com/specdec/specdec/internal/tokenizer"
+)
+
+// A Request is a specdec.Request that has been checked and encoded.
+type Request struct {
+	Prompt    []int32
+	MaxTokens int
+	// Stream decodes the answer, and is nil without a tokenizer.
+	Stream                *tokenizer.Stream
+	Stop                  []string
+	IgnoreEnd, PromptOnly bool
+
+	Settings  sample.Settings
+	Penalties sample.Penalties
+	Bias      map[int32]float32
+	Processor func(answer []int32, logits []float32) error
+	Speculation
+
+	WantLogprobs, WantPromptLogprobs bool
+	TopLogprobs                      int
+	Layers                           []int
+
+	Started time.Time
+}
+
+// Speculation has the members of specdec.Speculation.
+type Speculation struct{ Block, Tree int }
+
+func (s Speculation) controlled() bool { return s == Speculation{} }
+
+func (s Speculation) off() bool { return s.Block == 1 || s.Tree == 1 }
+
+// A Generation is one Request and what it has gained so far.
+type Generation struct {
+	Request
+	Tokens []int32 // the prompt and then the answer
+	Notes  []Note  // for each token of the answer
+	// Captured has the Request's layers for the tokens that have run. Its reader may empty it.
+	Captured                 []float32
+	Logprobs, PromptLogprobs []Logprob
+	Stats                    Stats
+
+	// Done is whether the answer has ended, for the reason in Finish, or failed with Err.
+	Done   bool
+	Finish Finish
+	Err    error
+
+	text       answerText
+	endTokens  []int32
+	limit      int // of len(Tokens)
+	firstToken time.Time
+
+	state     prefix.State
+	committed int // how many tokens the state holds
+	reported  int // the most that it has ever held; their captures and log-probabilities are given out
+}
+
+// A Note describes a token of the answer.
+type Note struct {
+	TextEnd int // the length of the text that is released with it
+	Guessed bool
+}
+
+// A Finish is a specdec.FinishReason.
+type Finish string
+
+// The reasons.
+const (
+	FinishStop   Finish = "stop"
+	FinishLength Finish = "length"
+)
+
+// Stats has the members of specdec.Stats.
+type Stats struct {
+	Rounds, Drafted, Accepted       int
+	DraftedByRound, AcceptedByRound []int
+	ReusedTokens                    int
+	FirstToken, Decode              time.Duration
+	Draft, Verify, Rollback         time.Duration
+}
+
+// An answer starts with room for this many tokens, and a guess at their bytes, so that most rounds grow no slice.
+const reservedTokens, tokenBytes = 1024, 8
+
+// NewGeneration is safe to call from any goroutine. The Generation runs once it is admitted.
+func (l *Loop) NewGeneration(r Request) *Generation {
+	g := &Generation{Request: r, endTokens: l.Info.EndTokens, limit: l.Info.Context}
+	if r.MaxTokens > 0 {
+		g.limit = len(r.Prompt) + min(r.MaxTokens, g.limit-len(r.Prompt))
+	}
+	room := min(g.limit-len(r.Prompt), reservedTokens)
+	g.Tokens = append(make([]int32, 0, len(r.Prompt)+room), r.Prompt...)
+	g.Notes, g.text = make([]Note, 0, room), newAnswerText(r.Stream, r.Stop, room*tokenBytes)
+	g.Penalties.Start(r.Prompt)
+	return g
+}
+
+// Answer is the tokens after the prompt.
+func (g *Generation) Answer() []int32 { return slices.Clip(g.Tokens[len(g.Prompt):]) }
+
+// Text is the answer's text. The part after the last Note's TextEnd may yet be cut.
+func (g *Generation) Text() []byte { return g.text.text }
+
+// prefillEnd is how many tokens the state must hold before a round can decode. After a preemption that is all
+// but the answer's last, which is the anchor.
+func (g *Generation) prefillEnd() int { return max(len(g.Prompt), len(g.Tokens)-1) }
+
+func (g *Generation) decoding() bool { return g.committed >= g.prefillEnd() }
+
+// reusable is how many leading tokens need not run. The prompt's last one must, for its logits, and so must any
+// whose captures or log-probabilities the caller still waits for.
+func (g *Generation) reusable() int {
+	if len(g.Layers) > 0 || g.WantPromptLogprobs {
+		return min(g.reported, len(g.Tokens)-1)
+	}
+	return len(g.Tokens) - 1
+}
+
+// draw says how the answer's tokens are chosen.
+func (g *Generation) draw() exec.Draw {
+	draw := exec.Draw{Settings: g.Settings}
+	if len(g.Bias) > 0 || g.Penalties.Active() || g.Processor != nil {
+		draw.Adjuster = g
+	}
+	return draw
+}
+
+// Adjust applies the bias, the penalties and the caller's processor to the logits of the answer's next token.
+func (g *Generation) Adjust(logits []float32) error {
+	for token, bias := range g.Bias {
+		logits[token] += bias
+	}
+	g.Penalties.Apply(logits)
+	if g.Processor == nil {
+		return nil
+	}
+	if err := Recovering(func() error { return g.Processor(g.Answer(), logits) }); err != nil {
+		return fmt.Errorf("the logit processor: %w", err)
+	}
+	return nil
+}
+
+// emit adds a token to the answer, and ends the answer where plain decoding would.
+func (g *Generation) emit(token int32) {
+	g.Tokens = append(g.Tokens, token)
+	g.Penalties.Add(token)
+	end := !g.IgnoreEnd && slices.Contains(g.endTokens, token)
+	stopped, full := false, len(g.Tokens) >= g.limit
+	if !end {
+		stopped = g.text.add(token)
+	}
+	if !stopped && (end || full) {
+		stopped = g.text.finish()
+	}
+	if end || stopped {
+		g.Finish = FinishStop
+	} else if full {
+		g.Finish = FinishLength
+	}
+	g.Notes = append(g.Notes, Note{TextEnd: g.text.released})
+}
+
+// Recovering turns a panic in a caller's code into an error, since it may run on an Engine's goroutine.
+func Recovering(call func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+		}
+	}()
+	return call()
+}

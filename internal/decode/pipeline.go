@@ -1,0 +1,79 @@
+package decode
+
+import (
+	"context"
+	"slices"
+
+	"github.com/specdec/specdec/internal/exec"
+)
+
+// A pipeline keeps a device busy while nobody drafts. A round then queues the next one's pass, on tokens that the
+// host has not yet seen, before it waits for its own. Nothing else in the Loop is ahead of the host.
+type pipeline struct {
+	next   pass
+	queued exec.Result // of next, if that has members
+}
+
+// adopt makes the queued pass a round's own, and returns nil if there is none. Nobody can join it.
+func (p *pipeline) adopt(current *pass) exec.Result {
+	if len(p.next.members) == 0 {
+		return nil
+	}
+	*current, p.next = p.next, *current
+	p.next.reset()
+	return p.queued
+}
+
+// couldRunAhead reports whether the host needs nothing but tokens from a plain round.
+func (l *Loop) couldRunAhead() bool {
+	return l.traits.Pipelines && !slices.ContainsFunc(l.running, func(g *Generation) bool {
+		return len(g.Layers) > 0 || g.WantLogprobs || !g.draw().Pipelinable()
+	})
+}
+
+// steady reports whether the next round will be this one again, a position later, unless an answer ends.
+func (l *Loop) steady() bool {
+	r := &l.round
+	if r.prefill || len(r.members) != len(l.running) || len(r.members) != len(r.batch.Rows) || l.speculator.asked() {
+		return false
+	}
+	return l.couldRunAhead() && !slices.ContainsFunc(l.running, func(g *Generation) bool {
+		mayDraft := g.state.Session != nil && (!g.controlled() || !l.speculator.resting())
+		return mayDraft || len(g.Tokens)+1 >= g.limit
+	})
+}
+
+// runAhead commits each member's one row, which is certain, and queues the row after it, if the round is steady.
+func (l *Loop) runAhead(ctx context.Context, result exec.Result) (err error) {
+	if !l.steady() {
+		return nil
+	}
+	members, p := l.round.members, &l.pipeline
+	l.commit(members, result)
+	if slices.ContainsFunc(members, func(m member) bool { return m.err != nil }) {
+		return nil
+	}
+	for i := range members {
+		p.next.join(members[i].Generation, 1, true)
+	}
+	batch := p.next.layOut(l.DraftInfo.Layers)
+	batch.After = result
+	p.queued, err = l.executor.Start(ctx, batch)
+	return err
+}
+
+// leavePipeline takes a Generation out of the queued pass. If its state is to be kept, its row there is committed,
+// since that cannot be taken back from a recurrent state. It reports whether the state can still be kept.
+func (l *Loop) leavePipeline(g *Generation, keep bool) bool {
+	next := &l.pipeline.next
+	i := slices.IndexFunc(next.members, func(m member) bool { return m.Generation == g })
+	if i < 0 {
+		return keep
+	}
+	if keep {
+		l.commit(next.members[i:i+1], l.pipeline.queued)
+		keep = next.members[i].err == nil
+	}
+	next.members, next.rows = slices.Delete(next.members, i, i+1), next.rows-1
+	return keep
+}

@@ -1,0 +1,85 @@
+package load
+
+import (
+	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/nn/layers"
+)
+
+// Blocks loads the blocks under "layers", stopping at the first error.
+func (s Scope) Blocks(c *Config, load func(w Scope, layer int) layers.Block) []layers.Block {
+	var blocks []layers.Block
+	for i := 0; i < c.Layers && !s.Failed(); i++ {
+		blocks = append(blocks, load(s.In("layers", i), i))
+	}
+	return blocks
+}
+
+// Norm loads an RMS norm.
+func (s Scope) Norm(name string, size int, epsilon float32) backend.Norm {
+	return backend.Norm{Weight: s.Upload(s.Floats(name+".weight", size), size), Epsilon: epsilon}
+}
+
+// A Part is one projection of a fused Linear: its name and its output channels.
+type Part struct {
+	Name string
+	Out  int
+}
+
+// Linear loads projections of the same input as one matrix, so that they are one operation.
+func (s Scope) Linear(in int, bias bool, parts ...Part) layers.Linear {
+	return s.linear(backend.Weights{}, in, bias, parts...)
+}
+
+func (s Scope) linear(w backend.Weights, in int, bias bool, parts ...Part) layers.Linear {
+	var biases []float32
+	for _, part := range parts {
+		w.Parts = append(w.Parts, s.Tensor(part.Name+".weight", part.Out, in))
+		if bias {
+			biases = append(biases, s.Floats(part.Name+".bias", part.Out)...)
+		}
+	}
+	linear := layers.Linear{Weights: s.Pack(w)}
+	if bias {
+		linear.Bias = s.Upload(biases, len(biases))
+	}
+	return linear
+}
+
+// MLP loads gate_proj, up_proj and down_proj.
+func (s Scope) MLP(hidden, intermediate int, bias bool) *layers.MLP {
+	s.FailConfig(CheckSizes(Size{"intermediate_size", intermediate, 1 << 20}))
+	gated := backend.Weights{Gated: true}
+	return &layers.MLP{
+		GateUp: s.linear(gated, hidden, bias, Part{"gate_proj", intermediate}, Part{"up_proj", intermediate}),
+		Down:   s.Linear(intermediate, bias, Part{"down_proj", hidden}),
+	}
+}
+
+// NewAttention declares a layer's keys and values. The caller loads the weights.
+func (l *Loader) NewAttention(c *Config, window int) *layers.Attention {
+	spec := backend.StateSpec{Name: "kv", KV: backend.KVLayout{Heads: c.KVHeads, Dim: c.HeadDim}, Window: window}
+	if window > 0 {
+		spec.Name = "sliding_kv"
+	}
+	state, layer := l.Declare(spec)
+	return &layers.Attention{Heads: c.Heads, Window: window, Layout: &l.states[state].KV, State: state, Layer: layer}
+}
+
+// AttentionOptions are the ways in which families differ.
+type AttentionOptions struct {
+	Window              int
+	QKVBias, OutputBias bool
+	QKNorm              bool
+}
+
+// Attention loads q_proj, k_proj, v_proj and o_proj, and q_norm and k_norm if asked.
+func (s Scope) Attention(c *Config, o AttentionOptions) *layers.Attention {
+	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
+	a := s.NewAttention(c, o.Window)
+	a.QKV = s.Linear(c.Hidden, o.QKVBias, Part{"q_proj", queries}, Part{"k_proj", keys}, Part{"v_proj", keys})
+	a.Output = s.Linear(queries, o.OutputBias, Part{"o_proj", c.Hidden})
+	if o.QKNorm {
+		a.QNorm, a.KNorm = s.Norm("q_norm", c.HeadDim, c.Epsilon), s.Norm("k_norm", c.HeadDim, c.Epsilon)
+	}
+	return a
+}
