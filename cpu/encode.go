@@ -6,6 +6,7 @@ import (
 	"github.com/specdec/specdec/cpu/internal/kernel"
 	"github.com/specdec/specdec/cpu/internal/memory"
 	"github.com/specdec/specdec/cpu/internal/panel"
+	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/weight"
 )
 
@@ -13,6 +14,7 @@ import (
 // interleaved into lines.
 type encoder struct {
 	kernels *kernel.Set
+	packing backend.Packing
 	format  panel.Format
 	depth   int
 	err     error
@@ -47,7 +49,10 @@ func (e *encoder) putHalves(dst []uint16, terms []float32) {
 }
 
 func (e *encoder) encode(channel int, from weight.Encoding, stored []byte, n int) {
-	if e.keepBlocks(channel, from, stored) {
+	if e.packing.KeepsLevels(from) {
+		terms := e.values[:len(e.scales)*e.packing.Terms()]
+		from.ReadLevels(memory.As[byte](e.words(channel)), terms, stored)
+		e.putHalves(memory.As[uint16](e.panel.Scales)[channel:], terms)
 		return
 	}
 	e.decode(from, stored, n)
@@ -93,16 +98,9 @@ func (e *encoder) encodeCentred(channel int) {
 		e.kernels.Levels[panel.Q8Short](memory.As[byte](e.words(channel)), e.scales, e.values)
 	} else {
 		e.kernels.Levels[panel.Q4](e.levels, e.scales, e.values)
-		e.joinNibbles(channel)
+		weight.JoinNibbles(memory.As[byte](e.words(channel)), e.levels)
 	}
 	e.putHalves(memory.As[uint16](e.panel.Scales)[channel:], e.scales)
-}
-
-func (e *encoder) joinNibbles(channel int) {
-	dst, src := memory.As[uint64](e.words(channel)), memory.As[uint64](e.levels)
-	for ; len(src) >= 4; dst, src = dst[2:], src[4:] {
-		dst[0], dst[1] = src[0]|src[2]<<4, src[1]|src[3]<<4
-	}
 }
 
 func (e *encoder) interleave() {

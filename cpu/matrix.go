@@ -12,6 +12,7 @@ import (
 // A matrix is each expert's panels in turn. A gated panel has 16 gate channels and then their 16 up channels.
 type matrix struct {
 	*memory.Block
+	packing       backend.Packing
 	format        panel.Format
 	out, in       int
 	depth, panels int // in, padded to whole blocks; panels for one expert
@@ -54,65 +55,24 @@ func planMatrix(w backend.Weights) (*matrix, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &matrix{format: chooseFormat(w), out: out, in: in, experts: max(w.Experts, 1), gated: w.Gated}
+	m := &matrix{packing: policy.Choose(w), format: chooseFormat(w), out: out, in: in, experts: max(w.Experts, 1), gated: w.Gated}
 	m.depth, m.panels = roundUp(m.in, panel.Block), ceilDiv(m.out, m.width())
 	m.stack = panel.NewStack(m.format, m.experts*m.panels, m.depth)
 	return m, nil
 }
 
+var policy = backend.Policy{Minima: true, KeepMixed: true}
+
+var formats = [...]panel.Format{
+	backend.Bits32: panel.F32, backend.Bits16: panel.I16, backend.Bits8: panel.Q8, backend.Bits4: panel.Q4, backend.Bits4Min: panel.Q4Min,
+}
+
 // chooseFormat prefers Q8Short to Q8, unless that would round stored bytes again.
 func chooseFormat(w backend.Weights) panel.Format {
-	format := askedFormat(w)
-	if format == panel.Q8 && !slices.ContainsFunc(w.Parts, keepsItsBytes) {
+	packing := policy.Choose(w)
+	keepsLevels := func(part weight.Tensor) bool { return packing.KeepsLevels(part.Encoding) }
+	if packing == backend.Bits8 && !slices.ContainsFunc(w.Parts, keepsLevels) {
 		return panel.Q8Short
 	}
-	return format
-}
-
-func askedFormat(w backend.Weights) panel.Format {
-	stored := storedFormat(w.Parts)
-	switch {
-	case w.Format == backend.F32:
-		return panel.F32
-	case w.Format == backend.BF16:
-		return panel.I16
-	case w.Format == backend.Q8:
-		return panel.Q8
-	case w.Format == backend.Stored, slices.ContainsFunc(w.Parts, hasNibbles): // rounding twice would only lose
-		return stored
-	case w.Head:
-		return panel.Q8
-	default:
-		return panel.Q4
-	}
-}
-
-func keepsItsBytes(part weight.Tensor) bool { return part.Encoding == weight.Q8Zero }
-
-func hasNibbles(part weight.Tensor) bool { return nearestFormat(part.Encoding) >= panel.Q4 }
-
-// storedFormat is the smallest format that does justice to every part.
-func storedFormat(parts []weight.Tensor) panel.Format {
-	format := nearestFormat(parts[0].Encoding)
-	for _, part := range parts[1:] {
-		if other := nearestFormat(part.Encoding); other != format {
-			format = min(format, other, panel.Q8)
-		}
-	}
-	return format
-}
-
-func nearestFormat(e weight.Encoding) panel.Format {
-	switch e {
-	case weight.F16, weight.BF16:
-		return panel.I16
-	case weight.Q8Zero, weight.Q6K, weight.Q5K, weight.Q5Zero, weight.Q5One:
-		return panel.Q8
-	case weight.Q4Zero:
-		return panel.Q4
-	case weight.Q4One, weight.Q4K:
-		return panel.Q4Min
-	default:
-		return panel.F32
-	}
+	return formats[packing]
 }

@@ -46,7 +46,7 @@ func (d *device) pack(w backend.Weights) (*matrix, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.Block, err = d.heap.AllocLasting(m.stack.Bytes); err != nil {
+	if m.Block, err = d.heap.AllocShared(m.stack.Bytes); err != nil {
 		return nil, err
 	}
 	job, rows := &packing{matrix: m, parts: w.Parts, encoders: d.readyEncoders(m)}, 0
@@ -70,7 +70,7 @@ func (d *device) readyEncoders(m *matrix) []*encoder {
 		d.encoders = append(d.encoders, &encoder{kernels: d.kernels})
 	}
 	for _, e := range d.encoders {
-		e.format, e.depth, e.err = m.format, m.depth, nil
+		e.packing, e.format, e.depth, e.err = m.packing, m.format, m.depth, nil
 	}
 	return d.encoders
 }

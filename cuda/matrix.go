@@ -83,22 +83,18 @@ func layoutOf(w backend.Weights) (weights, error) {
 	return weights{channels: int32(out), cols: int32(in), exact: flag(exact), gated: flag(w.Gated)}, err
 }
 
+// keptExact refuses what the kernels cannot multiply.
 func keptExact(w backend.Weights) (bool, error) {
-	switch w.Format {
-	case backend.F32, backend.BF16:
-		return w.Format == backend.F32, nil
-	case backend.Q8, backend.Q4:
+	if w.Format == backend.Q8 || w.Format == backend.Q4 {
 		return false, fmt.Errorf("%w on quantised weights: use bf16 or f32, or the CPU", errors.ErrUnsupported)
 	}
-	exact := false
 	for _, part := range w.Parts {
-		if part.Encoding.BlockSize() > 1 {
+		if w.Format == backend.Stored && part.Encoding.BlockSize() > 1 {
 			return false, fmt.Errorf("%w on quantised weights: tensor %s is stored as %s; ask for bf16 to expand it, or use the CPU",
 				errors.ErrUnsupported, part.Name, part.Encoding)
 		}
-		exact = exact || part.Encoding == weight.F32
 	}
-	return exact, nil
+	return backend.Policy{RoundIntegers: true}.Choose(w) == backend.Bits32, nil
 }
 
 type packArgs struct {

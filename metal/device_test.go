@@ -95,12 +95,14 @@ func TestALongPassIsCutAndKeepsItsBits(t *testing.T) {
 }
 
 func TestRoundingKeepsANaN(t *testing.T) {
-	for _, bits := range []int{8, 4} {
+	for _, packing := range []backend.Packing{backend.Bits8, backend.Bits4} {
 		for at := range blockValues {
 			block := slices.Repeat([]float32{1}, blockValues)
 			block[at] = float32(math.NaN())
-			scale := weight.FromF16((&encoder{bits: bits}).scaleFor(block))
-			assert.True(t, math.IsNaN(float64(scale)), "%d bits, value %d", bits, at)
+			e := (&matrix{packing: packing, in: blockValues}).newEncoder()
+			e.encode(weight.F32, bytesOf(block), blockValues)
+			scale := weight.FromF16(e.scales[0])
+			assert.True(t, math.IsNaN(float64(scale)), "%d bits, value %d", packing.Bits(), at)
 		}
 	}
 }

@@ -1,12 +1,11 @@
 package metal
 
 import (
-	"encoding/binary"
-	"math"
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/weight"
 )
 
@@ -34,10 +33,7 @@ func (m *matrix) encodeRows(rows weight.Tensor, first int) error {
 	if err := rows.ReadRows(stored, 0); err != nil {
 		return err
 	}
-	e := encoder{
-		bits: m.bits, values: make([]float32, m.depth()),
-		words: make([]uint32, m.depth()*m.bits/32), scales: make([]uint16, m.scaleBytes()/2*m.depth()/m.values()),
-	}
+	e := m.newEncoder()
 	for i := range rows.Rows() {
 		e.encode(rows.Encoding, stored[i*rows.RowBytes():][:rows.RowBytes()], m.in)
 		panel, channel := m.place(first + i)
@@ -55,59 +51,61 @@ func interleave[T any](panels, row []T, panel, channel int) {
 
 // An encoder turns one stored row into words and scales.
 type encoder struct {
-	bits   int
-	values []float32
-	words  []uint32
-	scales []uint16
+	packing backend.Packing
+	values  []float32         // for 16 bits
+	blocks  *backend.BlockRow // for 8 and 4 bits
+	words   []uint32
+	scales  []uint16
+}
+
+func (m *matrix) newEncoder() *encoder {
+	bits := m.packing.Bits()
+	e := &encoder{packing: m.packing, words: make([]uint32, m.depth()*bits/32)}
+	if m.packing.Terms() == 0 {
+		e.values = make([]float32, m.depth())
+		return e
+	}
+	// Metal takes the least scale that holds a block. A search would change its logits.
+	e.blocks = backend.NewBlockRow(m.packing, weight.Quantizer{Bits: bits, Tries: 1}, m.in)
+	e.scales = make([]uint16, len(e.blocks.Terms))
+	return e
 }
 
 func (e *encoder) encode(from weight.Encoding, stored []byte, n int) {
-	if from == weight.BF16 && e.bits == 16 {
+	switch {
+	case e.blocks != nil:
+		e.blocks.Encode(from, stored)
+		for b, scale := range e.blocks.Terms {
+			e.putBlock(b, scale)
+		}
+	case e.packing == backend.Bits32:
+		from.Decode(as[float32](e.words)[:n], stored)
+	case from == weight.BF16:
 		copy(bytesOf(e.words), stored)
-		return
-	}
-	from.Decode(e.values[:n], stored)
-	switch e.bits {
-	case 32:
-		copy(e.words, as[uint32](e.values))
-	case 16:
+	default:
+		from.Decode(e.values[:n], stored)
 		for i, value := range e.values {
 			as[uint16](e.words)[i] = weight.ToBF16(value)
 		}
+	}
+}
+
+// putBlock stores a block's levels in their order, in two's complement.
+func (e *encoder) putBlock(b int, scale float32) {
+	size := blockValues * e.packing.Bits() / 8
+	to, levels := bytesOf(e.words)[b*size:][:size], e.blocks.Levels[b*size:][:size]
+	e.scales[b] = weight.ToF16(scale)
+	switch {
+	case scale == 0:
+		clear(to)
+	case e.packing == backend.Bits8:
+		for i, level := range levels {
+			to[i] = level ^ 0x80
+		}
 	default:
-		// With their own scales, GGUF's blocks of the same width come through exactly.
-		keep := from == weight.Q8Zero && e.bits == 8 || from == weight.Q4Zero && e.bits == 4
-		for b := range e.scales {
-			block := e.values[b*blockValues:][:blockValues]
-			if keep {
-				e.scales[b] = binary.LittleEndian.Uint16(stored[b*from.Bytes(blockValues):])
-			} else {
-				e.scales[b] = e.scaleFor(block)
-			}
-			e.quantize(e.words[b*e.bits:][:e.bits], block, weight.FromF16(e.scales[b]))
+		for i := range size / 2 {
+			even, odd := levels[2*i]^0x88, levels[2*i+1]^0x88
+			to[i], to[size/2+i] = even&15|odd<<4, even>>4|odd&^15
 		}
-	}
-}
-
-// scaleFor puts the value of largest magnitude on the lowest level, which has no positive twin. A NaN becomes
-// the scale, so that damaged weights do not pass for sound ones.
-func (e *encoder) scaleFor(block []float32) uint16 {
-	var extreme float32
-	for _, value := range block {
-		if value*value > extreme*extreme || math.IsNaN(float64(value)) {
-			extreme = value
-		}
-	}
-	return weight.ToF16(extreme / float32(int32(-1)<<(e.bits-1)))
-}
-
-func (e *encoder) quantize(words []uint32, block []float32, scale float32) {
-	if clear(words); scale == 0 {
-		return
-	}
-	half, inverse := int32(1)<<(e.bits-1), 1/scale
-	for i, value := range block {
-		level := min(max(int32(math.RoundToEven(float64(value*inverse))), -half), half-1)
-		words[i*e.bits/32] |= uint32(level&(2*half-1)) << (i * e.bits % 32)
 	}
 }

@@ -10,13 +10,13 @@ import (
 const (
 	panelRows   = 4
 	chunkValues = 8
-	blockValues = 32
+	blockValues = weight.BlockValues
 )
 
 // A matrix is the words of all experts' panels and then their scales; see Matrix in product.metal.
 type matrix struct {
 	*buffer
-	bits             int // of a weight
+	packing          backend.Packing
 	out, in, experts int
 	gated            bool
 
@@ -36,14 +36,9 @@ func (m *matrix) depth() int { return roundUp(m.in, blockValues) }
 
 func (m *matrix) values() int { return m.experts * m.panels() * panelRows * m.depth() }
 
-func (m *matrix) wordBytes() int { return m.values() * m.bits / 8 }
+func (m *matrix) wordBytes() int { return m.values() * m.packing.Bits() / 8 }
 
-func (m *matrix) scaleBytes() int {
-	if m.bits > 8 {
-		return 0
-	}
-	return m.values() / blockValues * 2
-}
+func (m *matrix) scaleBytes() int { return m.values() / blockValues * m.packing.Terms() * 2 }
 
 // place finds a stored row's panel and its channel there. A gate's rows alternate with its up projection's.
 func (m *matrix) place(row int) (panel, channel int) {
@@ -71,39 +66,14 @@ func (d *device) Pack(w backend.Weights) (backend.Matrix, error) {
 
 // planMatrix gives all of a matrix but its memory.
 func planMatrix(w backend.Weights) (*matrix, error) {
-	m := &matrix{bits: chooseBits(w), experts: max(w.Experts, 1), gated: w.Gated}
-	var err error
-	if m.out, m.in, err = w.Shape(); err != nil {
+	out, in, err := w.Shape()
+	if err != nil {
 		return nil, err
 	}
-	m.embedKernel = fmt.Sprintf("embed_%d", m.bits)
+	m := &matrix{packing: backend.Policy{}.Choose(w), out: out, in: in, experts: max(w.Experts, 1), gated: w.Gated}
+	m.embedKernel = fmt.Sprintf("embed_%d", m.packing.Bits())
 	for i, rows := range tileHeights {
-		m.productKernels[i] = fmt.Sprintf("product_%d_%d", m.bits, rows)
+		m.productKernels[i] = fmt.Sprintf("product_%d_%d", m.packing.Bits(), rows)
 	}
 	return m, nil
-}
-
-// chooseBits keeps a head in 8 bits unless it is stored in 4.
-func chooseBits(w backend.Weights) int {
-	stored := 0
-	for _, part := range w.Parts {
-		stored = max(stored, nearestBits(part.Encoding))
-	}
-	if w.Format == backend.Q4 && w.Head {
-		return min(stored, 8)
-	}
-	return [...]int{backend.Stored: stored, backend.F32: 32, backend.BF16: 16, backend.Q8: 8, backend.Q4: 4}[w.Format]
-}
-
-func nearestBits(e weight.Encoding) int {
-	switch {
-	case e == weight.F16 || e == weight.BF16:
-		return 16
-	case e == weight.Q4Zero:
-		return 4
-	case e.BlockSize() > 1:
-		return 8
-	default:
-		return 32
-	}
 }

@@ -68,7 +68,7 @@ func decodeQ5K(dst []float32, block []byte) { decodeGroups(dst, block, block[16:
 // decodeGroups expands eight groups of 32 values. Two groups share 32 bytes of nibbles; group g owns bit g of the fifth bits.
 func decodeGroups(dst []float32, head, fifth, nibbles []byte) {
 	var terms [16]float32
-	GroupScales(&terms, head)
+	groupScales(&terms, head)
 	for g := range 8 {
 		var levels [32]uint8
 		for i, q := range nibbles[g/2*32:][:32] {
@@ -78,8 +78,8 @@ func decodeGroups(dst []float32, head, fifth, nibbles []byte) {
 	}
 }
 
-// GroupScales gives the scale and then the minimum of each group of a Q4_K or Q5_K block. A value is scale·level + minimum.
-func GroupScales(terms *[16]float32, block []byte) {
+// groupScales gives the scale and then the minimum of each group of a Q4_K or Q5_K block. A value is scale·level + minimum.
+func groupScales(terms *[16]float32, block []byte) {
 	scaleUnit, minimumUnit := half(block), half(block[2:])
 	for g := range 8 {
 		scale, minimum := groupLevels(block[4:16], g)

@@ -26,7 +26,8 @@ func (t *tile) pairs() {
 func (t *tile) blocks() {
 	short := !t.format.HasBytes() && t.traits().shortSums
 	both := func(first bool) {
-		if t.step(0, false, first); !t.format.HasBytes() {
+		t.step(0, false, first)
+		if !t.format.HasBytes() {
 			t.step(panel.Block/2, true, false)
 		}
 	}
@@ -51,7 +52,8 @@ func (t *tile) blocks() {
 		} else {
 			t.scaleFromMagic(short)
 		}
-		if t.scaleAndAdd(f16, 2); t.format == panel.Q4Min {
+		t.scaleAndAdd(f16, 2)
+		if t.format == panel.Q4Min {
 			t.addMinima()
 		}
 		t.storeSums()

@@ -70,9 +70,10 @@ func (g *generator) leastScale(f panel.Format, values []vec) {
 	g.do(xor, low, low, vSpare)
 	g.do(maximum, high, high, low)
 
-	g.float(vLeast, panel.ScaleMargin)
+	g.float(vLeast, f.Quantizer().Margin)
 	g.float(vSpare, 1/float64(f.Centre()))
-	if g.do(mul, high, high, vSpare); f == panel.Q8Short && g.traits().shortSums {
+	g.do(mul, high, high, vSpare)
+	if f == panel.Q8Short && g.traits().shortSums {
 		g.strandScales(low, values, panel.StrandLength, vSpare)
 		g.foldAcross(maxInt, vSpare, low, betweenStrands)
 		g.do(maxInt, high, high, low)
@@ -92,7 +93,7 @@ func (g *generator) leastScale(f panel.Format, values []vec) {
 // numberedScale replaces the number in each lane of vScale with that scale of the format's span.
 func (g *generator) numberedScale(f panel.Format) {
 	g.convert(toFloat, vScale, vScale)
-	g.float(vSpare, float64(f.ScaleSpan())/float64(g.lanes()))
+	g.float(vSpare, float64(f.Quantizer().Span)/float64(g.lanes()))
 	g.float(vInverse, 1)
 	g.timesPlus(vScale, vSpare, vInverse)
 	g.do(mul, vScale, vScale, vLeast)

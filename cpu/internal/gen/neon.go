@@ -90,7 +90,8 @@ func transfer(e element) string {
 }
 
 func (m *neon) load(e element, dst vec, a mem) {
-	switch m.emit("%s %s, F%d", transfer(e), m.m(a), dst); e {
+	m.emit("%s %s, F%d", transfer(e), m.m(a), dst)
+	switch e {
 	case single:
 		m.spread(dst)
 	case f16:
@@ -176,7 +177,8 @@ func (m *neon) weights(f panel.Format, dst vec, a mem, high bool) {
 		m.load(f16, dst, a)
 		return
 	}
-	switch m.load(word, dst, a); {
+	m.load(word, dst, a)
+	switch {
 	case f == panel.I16:
 		m.emit("VTBL V%d.B16, [V%d.B16], V%[2]d.B16", neonHelper, dst)
 	case f == panel.Q8:

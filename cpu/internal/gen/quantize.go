@@ -50,7 +50,8 @@ func (g *generator) magnitudes(top vec, values []vec, paired bool, spare, mask v
 	g.do(xor, top, top, top)
 	for _, v := range values {
 		g.do(and, spare, v, mask)
-		if g.do(maxInt, top, top, spare); paired {
+		g.do(maxInt, top, top, spare)
+		if paired {
 			g.swap(spare, v, 1)
 			g.do(add, spare, spare, v)
 			g.do(and, spare, spare, mask)

@@ -53,7 +53,8 @@ func (g *generator) combine(member, parameters string, body func(element)) {
 			g.floatArgument(2, "scale")
 		}
 		g.each(g.slices(names...), func(e element) {
-			if g.load(e, 0, at(r2, 0)); hasY {
+			g.load(e, 0, at(r2, 0))
+			if hasY {
 				g.load(e, 1, at(r3, 0))
 			}
 			body(e)

@@ -84,7 +84,8 @@ func (m *x86) number(dst vec) {
 
 func (m *x86) load(e element, dst vec, a mem) {
 	name := map[element]string{word: "VMOVUPS", single: "VBROADCASTSS", f16: "VCVTPH2PS", bf16: "VPMOVZXWD"}[e]
-	if m.emit("%s %s, %s", name, m.m(a), m.v(dst)); e == bf16 {
+	m.emit("%s %s, %s", name, m.m(a), m.v(dst))
+	if e == bf16 {
 		m.shift(dst, dst, 16)
 	}
 }

@@ -77,7 +77,8 @@ func TestStrandsDoNotOverflow(t *testing.T) {
 		for range 500 {
 			block, size, spread, share := noise(random, panel.Block), math.Exp2(-24*random.Float64()), random.Float64(), random.Float64()
 			for i, v := range block {
-				if block[i] = float32(size * math.Copysign(math.Pow(math.Abs(float64(v)), spread), float64(v)+2*spread)); i > 0 && random.Float64() > share {
+				block[i] = float32(size * math.Copysign(math.Pow(math.Abs(float64(v)), spread), float64(v)+2*spread))
+				if i > 0 && random.Float64() > share {
 					block[i] = 0
 				}
 			}

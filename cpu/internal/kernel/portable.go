@@ -19,7 +19,7 @@ func portable() *Set {
 	}
 	s.Multiply[panel.F32], s.Multiply[panel.F16], s.Multiply[panel.I16] = multiplyF32, multiplyF16, multiplyI16
 	for _, f := range []panel.Format{panel.Q8Short, panel.Q4} {
-		s.Levels[f] = func(dst []byte, scales, x []float32) { levels(dst, scales, x, f) }
+		s.Levels[f] = f.Quantizer().Quantize
 	}
 	for f := panel.Q8; f < panel.Formats; f++ {
 		s.Multiply[f] = multiplyBlocks

@@ -32,7 +32,8 @@ func randomPanel(random *rand.Rand, f panel.Format, depth int) panel.Panel {
 		scaleTo(memory.As[float32](p.Scales), noise(random, panel.Width), 1.0/3000)
 	default:
 		for i := range lines {
-			if lines[i] = byte(random.Uint32()); f == panel.Q8Short {
+			lines[i] = byte(random.Uint32())
+			if f == panel.Q8Short {
 				lines[i] = byte(128 - panel.StrandLength/4 + random.IntN(panel.StrandLength/2))
 			}
 		}

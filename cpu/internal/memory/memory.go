@@ -15,7 +15,7 @@ const (
 // A Heap owns blocks until they are freed or it is closed. The zero Heap is ready for use.
 type Heap struct {
 	blocks map[*Block]struct{}
-	shared *mapping // where the next lasting block goes
+	shared *mapping // AllocShared cuts its next block from this.
 }
 
 // A Block is memory that starts on a cache line.
@@ -40,8 +40,8 @@ func (h *Heap) Alloc(bytes int) (*Block, error) {
 	return h.cut(m, bytes), nil
 }
 
-// AllocLasting returns a block that shares huge pages with its neighbours, and goes back when they all do.
-func (h *Heap) AllocLasting(bytes int) (*Block, error) {
+// AllocShared returns a block that shares huge pages with its neighbours, and goes back when they all do.
+func (h *Heap) AllocShared(bytes int) (*Block, error) {
 	if bytes < 0 || bytes > chunkSize/4 {
 		return h.Alloc(bytes)
 	}
@@ -101,7 +101,8 @@ func (b *Block) Free() {
 	if b.mapping == nil {
 		return
 	}
-	if b.mapping.blocks--; b.mapping.blocks == 0 {
+	b.mapping.blocks--
+	if b.mapping.blocks == 0 {
 		release(b.mapping.whole)
 	}
 	delete(b.heap.blocks, b)

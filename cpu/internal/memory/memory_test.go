@@ -21,7 +21,7 @@ func TestBlocksAreZeroAlignedAndApart(t *testing.T) {
 		}
 		alloc, size := heap.Alloc, random.IntN(1<<random.IntN(23))
 		if random.IntN(2) == 0 {
-			alloc = heap.AllocLasting
+			alloc = heap.AllocShared
 		}
 		b, err := alloc(size)
 		require.NoError(t, err)
@@ -35,9 +35,9 @@ func TestBlocksAreZeroAlignedAndApart(t *testing.T) {
 func TestFreeingTwiceAndAfterCloseDoesNothing(t *testing.T) {
 	var heap Heap
 	for range 2 {
-		first, err := heap.AllocLasting(10)
+		first, err := heap.AllocShared(10)
 		require.NoError(t, err)
-		second, err := heap.AllocLasting(10)
+		second, err := heap.AllocShared(10)
 		require.NoError(t, err)
 		first.Free()
 		first.Free()
@@ -52,7 +52,7 @@ func TestFreeingTwiceAndAfterCloseDoesNothing(t *testing.T) {
 func TestImpossibleSizesAreErrors(t *testing.T) {
 	var heap Heap
 	for _, size := range []int{-1, math.MaxInt, math.MaxInt - 2*hugePage} {
-		_, err := heap.AllocLasting(size)
+		_, err := heap.AllocShared(size)
 		require.Error(t, err, size)
 	}
 }

@@ -34,7 +34,8 @@ type Stack struct {
 func NewStack(f Format, panels, depth int) Stack {
 	const page = 4096
 	s := Stack{format: f, share: f.PlaneBytes(depth), scales: f.ScaleBytes(depth)}
-	if s.plane = panels * s.share; f < I16 {
+	s.plane = panels * s.share
+	if f < I16 {
 		s.plane /= Planes
 	} else {
 		s.plane += (page/Planes - s.plane) & (page - 1)
