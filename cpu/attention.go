@@ -14,6 +14,7 @@ type attention struct {
 	bidirectional bool
 	blocks        []rowBlock
 	sights        []sight // by row of the pass
+	depths        []int   // These belong to the span being planned.
 }
 
 // A rowBlock is adjacent rows of a span, counted from the span's first.
@@ -25,7 +26,6 @@ type rowBlock struct {
 // A sight is the positions that a row sees, unless its span hides them.
 type sight struct {
 	from, to int
-	depth    int // among the span's rows
 	straight int // before this, each position is stored in the slot of the same number
 }
 
@@ -42,7 +42,7 @@ func (d *device) Attention(op backend.Attention) {
 	j := &d.attention
 	*j = attention{
 		keyStore: &d.keys, out: view(op.Out), q: view(op.Q), queryNorm: viewNorm(op.QNorm), group: op.Q.Cols / op.K.Cols,
-		window: op.Window, bidirectional: op.Bidirectional, blocks: j.blocks[:0], sights: j.sights[:0],
+		window: op.Window, bidirectional: op.Bidirectional, blocks: j.blocks[:0], sights: j.sights[:0], depths: j.depths,
 	}
 	work := 0
 	for i := range d.spans {
@@ -69,13 +69,13 @@ func (j *attention) plan(span *backend.Span) {
 		j.sights = append(j.sights, sight{})
 	}
 	rows := len(span.Parents)
+	j.depths = span.Depths(j.depths)
 	for i, parent := range span.Parents {
 		var s sight
 		if parent >= 0 {
 			s = j.sights[span.First+parent]
-			s.depth++
 		}
-		s.to = span.Length + s.depth + 1
+		s.to = span.Length + j.depths[i] + 1
 		if j.window > 0 {
 			s.from = max(0, s.to-j.window)
 		}
@@ -85,7 +85,7 @@ func (j *attention) plan(span *backend.Span) {
 		if j.bidirectional {
 			s.to = span.Length + rows
 		}
-		if s.depth == i {
+		if j.depths[i] == i {
 			s.straight = s.to
 		}
 		j.sights = append(j.sights, s)

@@ -99,7 +99,8 @@ func (j *deltaRule) plan(span *backend.Span) {
 	for i := span.Certain; i < len(steps); i++ {
 		step := &steps[i]
 		if parent := span.Parents[i]; parent >= span.Certain {
-			if step.from = steps[parent].to; steps[parent].lastChild == i {
+			step.from = steps[parent].to
+			if steps[parent].lastChild == i {
 				j.free = append(j.free, step.from)
 			}
 		}
@@ -167,7 +168,8 @@ func (j *deltaRule) loadRow(row deltaRow, span *backend.Span, i, head int) {
 		return
 	}
 	tapeKey, _, tapeDecay := l.entry(floatsOf(span.States[j.state][tape]), i-span.Certain, j.layer, head)
-	if *tapeDecay = decay; head%(l.ValueHeads/l.KeyHeads) == 0 {
+	*tapeDecay = decay
+	if head%(l.ValueHeads/l.KeyHeads) == 0 {
 		copy(tapeKey, row)
 	}
 }

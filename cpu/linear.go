@@ -117,7 +117,8 @@ func (j *product) Do(task, thread int) {
 	multiply, weightBytes, scaleBytes := j.kernels.Multiply[m.format], m.format.PlaneBytes(panel.Slab), m.format.ScaleBytes(panel.Slab)
 	for left := m.depth; ; left -= panel.Slab {
 		p.Depth, p.Ahead = min(panel.Slab, left), memory.Address(p.Weights)+uintptr(b.lead)
-		if multiply(p); left <= panel.Slab {
+		multiply(p)
+		if left <= panel.Slab {
 			break
 		}
 		p.Weights, p.Scales, p.Inputs = p.Weights[weightBytes:], p.Scales[scaleBytes:], p.Inputs[j.inputs.rows*inputBytes:]

@@ -139,9 +139,7 @@ func (s *sweep) firstValues() []byte {
 func (s *sweep) branch(r int) []int32 {
 	seen := s.sights[r]
 	s.slots = memory.Scratch(s.slots, seen.to-max(seen.from, seen.straight))
-	for i, row := len(s.slots)-1, s.first+r; i >= 0; i, row = i-1, s.span.Parents[row] {
-		s.slots[i] = int32(s.span.Length + row)
-	}
+	s.span.PathSlots(s.slots, s.first+r)
 	return s.slots
 }
 

@@ -36,7 +36,8 @@ func (j *topK) Do(r, thread int) {
 
 	// The k best logits are no less than the k-th best of the chunks' maxima.
 	floor := float32(math.Inf(-1))
-	if best.offer(t.sums, 0, floor); best.n == len(best.ids) {
+	best.offer(t.sums, 0, floor)
+	if best.n == len(best.ids) {
 		floor = best.values[best.n-1]
 	}
 	best.n = 0

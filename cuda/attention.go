@@ -49,7 +49,7 @@ func (d *device) Attention(op backend.Attention) {
 			op.Layout.Dim, group, maxHeadDim, maxGroup)
 		return
 	}
-	want := purpose{state: op.State, rows: op.K.Rows, keyHeads: op.Layout.Heads, window: op.Window, bidirectional: op.Bidirectional}
+	want := tableKey{state: op.State, rows: op.K.Rows, keyHeads: op.Layout.Heads, window: op.Window, bidirectional: op.Bidirectional}
 	if _, queries, _ := attendKernel(op.Layout.Dim); group > 0 {
 		want.taskRows = queries / group
 	}
@@ -88,7 +88,8 @@ func sideBySide(t backend.Tensor, op backend.Attention) bool {
 }
 
 func (s sums) from(col int) sums {
-	if s.data = s.data.Plus(col * backend.ElementBytes); s.bias != 0 {
+	s.data = s.data.Plus(col * backend.ElementBytes)
+	if s.bias != 0 {
 		s.bias = s.bias.Plus(col * backend.ElementBytes)
 	}
 	return s

@@ -53,7 +53,8 @@ func (s *stopwatch) Fetch(src backend.Tensor) (backend.Arrival, error) {
 
 // Attention sends off the launches before it, to upload its plan.
 func (s *stopwatch) Attention(op backend.Attention) {
-	if s.device.Attention(op); !s.idleSince.IsZero() {
+	s.device.Attention(op)
+	if !s.idleSince.IsZero() {
 		s.idle, s.idleSince = s.idle+time.Since(s.idleSince), time.Time{}
 	}
 }
@@ -72,7 +73,8 @@ func (r *rigged) Propose(ctx context.Context, requests []draft.Request) error {
 		nodes, future := request.Tree.Nodes, r.text[min(request.Position+1, len(r.text)):]
 		tip, depth := draft.Anchor, 0
 		for i := range nodes {
-			if nodes[i].Token = 0; request.Branch {
+			nodes[i].Token = 0
+			if request.Branch {
 				nodes[i].Parent = r.random.IntN(i+1) - 1
 			}
 			if depth < min(benchDepth, len(future)) && (!request.Branch || i%2 == 0) {

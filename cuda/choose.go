@@ -31,7 +31,8 @@ func (d *device) Choose(tokens, logits backend.Tensor, draws []sample.Draw) {
 	d.settle()
 	args, ranks, threads := chooseArgs{tokens: viewOf(tokens), logits: viewOf(logits)}, 1, warpLanes
 	for _, draw := range draws {
-		if ranks = max(ranks, int(draw.TopK)); draw.Scale != 0 && draw.TopK == 0 {
+		ranks = max(ranks, int(draw.TopK))
+		if draw.Scale != 0 && draw.TopK == 0 {
 			threads = min(1024, roundUp(ceilDiv(logits.Cols, 8), warpLanes))
 		}
 	}
@@ -93,7 +94,8 @@ func (d *device) Fetch(src backend.Tensor) (backend.Arrival, error) {
 	}
 	m.taken = true
 	return func(dst []int32) ([]int32, error) {
-		if m.taken = false; d.closed {
+		m.taken = false
+		if d.closed {
 			return dst, errClosed
 		}
 		if err := d.stream.Await(m.arrived); err != nil {

@@ -21,7 +21,8 @@ func awkwardLogits(random *rand.Rand, n int) []float32 {
 	odd, share := pick(random, nan, -inf, -inf, inf), pick(random, 0, 0, 0, 0, 0.2, 1)
 	logits := make([]float32, n)
 	for i := range logits {
-		if logits[i] = float32(math.Round(random.NormFloat64()*spread*grain) / grain); random.Float64() < share {
+		logits[i] = float32(math.Round(random.NormFloat64()*spread*grain) / grain)
+		if random.Float64() < share {
 			logits[i] = odd
 		}
 	}

@@ -18,7 +18,8 @@ type mixArgs struct {
 // Experts gives each choice of an expert a slot in a block of that expert's, and multiplies all blocks at once.
 func (d *device) Experts(op backend.Experts) {
 	gateUp, down, rows := op.GateUp.(*matrix), op.Down.(*matrix), op.In.Rows
-	if d.settle(); gateUp.experts > maxExperts || gateUp.exact != down.exact {
+	d.settle()
+	if gateUp.experts > maxExperts || gateUp.exact != down.exact {
 		d.failf("a mixture needs at most %d experts, all in one format", maxExperts)
 	}
 	exact := gateUp.exact != 0

@@ -71,7 +71,8 @@ func (all *graphs) due(hash uint64, products int) bool {
 	if len(all.candidates) == maxCandidates {
 		clear(all.candidates)
 	}
-	if all.candidates[hash]++; products < passProducts {
+	all.candidates[hash]++
+	if products < passProducts {
 		return all.candidates[hash] > patience
 	}
 	all.warming = true

@@ -36,7 +36,8 @@ func (d *device) Linear(op backend.Linear) {
 	}
 	args := productArgs{weights: m.weights, rows: int32(rows)}
 	if h := d.handoff; h.tensor == op.In && h.operand.data != 0 && m.exact == 0 && !op.Norm.Weight.Exists() {
-		if args.in, d.handoff = h.operand, (handoff{}); op.LastUse {
+		args.in, d.handoff = h.operand, (handoff{})
+		if op.LastUse {
 			d.spareStore()
 		}
 	} else {
@@ -44,9 +45,11 @@ func (d *device) Linear(op backend.Linear) {
 	}
 	c := d.cutFor(m.weights, rows)
 	splits := c.outputs()
-	switch args.out = viewOf(op.Out); {
+	args.out = viewOf(op.Out)
+	switch {
 	case m.gated != 0:
-		if args.bias = addressOf(op.Bias); m.exact == 0 {
+		args.bias = addressOf(op.Bias)
+		if m.exact == 0 {
 			args.next = d.newOperand(d.spareOperand(args.in), rows, op.Out.Cols, false)
 			d.handoff = handoff{tensor: op.Out, operand: args.next}
 		}

@@ -124,7 +124,8 @@ func (d *device) reserve(w *workspace, bytes int) address {
 // upload puts words in a workspace, for the launches that follow.
 func (d *device) upload(w *workspace, words []int32) address {
 	to := d.reserve(w, len(words)*backend.ElementBytes)
-	if d.flush(); d.err == nil {
+	d.flush()
+	if d.err == nil {
 		d.fail(d.stream.Upload(to, bytesOf(words...)))
 	}
 	return to
@@ -142,7 +143,8 @@ func (d *device) write(dst backend.Tensor, values []byte) {
 	case dense(dst):
 		d.fail(d.stream.Upload(addressOf(dst), values))
 	default:
-		if d.reserve(&d.scratch.staging, len(values)); d.err == nil {
+		d.reserve(&d.scratch.staging, len(values))
+		if d.err == nil {
 			staged := backend.Dense(d.scratch.staging.buffer, dst.Rows, dst.Cols)
 			d.write(staged, values)
 			d.Copy(dst, staged)

@@ -15,8 +15,8 @@ type pass struct {
 	words  words // the table being built
 }
 
-// A purpose is what a table depends on, besides the spans.
-type purpose struct {
+// A tableKey is what a table depends on, besides the spans.
+type tableKey struct {
 	state, rows      int
 	taskRows, window int // taskRows is the most in one, and 0 if there are no queries
 	keyHeads         int
@@ -25,7 +25,7 @@ type purpose struct {
 }
 
 type table struct {
-	purpose
+	tableKey
 	workspace
 	at           address
 	tasks, parts int
@@ -38,10 +38,10 @@ func (d *device) Begin(spans []backend.Span) {
 
 func (p *pass) forgetTables() { p.used = 0 }
 
-func (d *device) tableFor(want purpose) table {
+func (d *device) tableFor(want tableKey) table {
 	p := &d.pass
 	for _, t := range p.tables[:p.used] {
-		if t.purpose == want {
+		if t.tableKey == want {
 			return t
 		}
 	}
@@ -50,7 +50,8 @@ func (d *device) tableFor(want purpose) table {
 	}
 	t := &p.tables[p.used]
 	p.used++
-	if t.purpose, t.tasks, p.words = want, 0, p.words[:0]; want.lineage {
+	t.tableKey, t.tasks, p.words = want, 0, p.words[:0]
+	if want.lineage {
 		p.writeLineage(want)
 	} else {
 		t.tasks, t.parts = d.planner.plan(&p.words, p.spans, want)
@@ -89,7 +90,7 @@ type lineageRow struct{ span, parent int32 }
 const noState = -1
 
 // writeLineage lays out the spans' offset, the rows, and the spans.
-func (p *pass) writeLineage(want purpose) {
+func (p *pass) writeLineage(want tableKey) {
 	rows := 0
 	p.words = append(p.words, 0, 0)
 	for i, span := range p.spans {
@@ -106,7 +107,8 @@ func (p *pass) writeLineage(want purpose) {
 		record := lineageSpan{first: int32(span.First), rows: int32(len(span.Parents)), certain: int32(span.Certain)}
 		if want.state != noState {
 			buffers := span.States[want.state]
-			if record.state = addressOfBuffer(buffers[0]); len(buffers) > 1 {
+			record.state = addressOfBuffer(buffers[0])
+			if len(buffers) > 1 {
 				record.tape = addressOfBuffer(buffers[1])
 			}
 		}

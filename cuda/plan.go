@@ -39,21 +39,22 @@ type task struct {
 type planner struct {
 	runningBlocks int // that the card runs at once
 
-	purpose
+	tableKey
 	words words
 	rows  []plannedRow
 	tasks []task
 	parts int
 	share int // the chunks that one block can take and still end with the others
 
-	depths, members, path []int32
-	covered               []bool
+	depths        []int
+	members, path []int32
+	covered       []bool
 }
 
 // plan lays out the tasks, last first, and then the rows and the lists that both refer to. Empty tasks round their
 // number up, since a new number means new graphs. The plan's address is that of the rows.
-func (p *planner) plan(w *words, spans []backend.Span, want purpose) (tasks, parts int) {
-	p.purpose, p.words, p.rows, p.tasks, p.parts = want, p.words[:0], p.rows[:0], p.tasks[:0], 0
+func (p *planner) plan(w *words, spans []backend.Span, want tableKey) (tasks, parts int) {
+	p.tableKey, p.words, p.rows, p.tasks, p.parts = want, p.words[:0], p.rows[:0], p.tasks[:0], 0
 	for range want.rows {
 		p.rows = append(p.rows, plannedRow{slot: -1})
 	}
@@ -101,7 +102,7 @@ func (p *planner) planSpan(span backend.Span) {
 	}
 
 	// Chunks from first up to divided are one part, and each later one up to end is a part of its own.
-	first, end := int(rows[0].oldest)/chunkPositions, (span.Length+int(slices.Max(p.depths)))/chunkPositions+1
+	first, end := int(rows[0].oldest)/chunkPositions, (span.Length+slices.Max(p.depths))/chunkPositions+1
 	branching := end
 	if trunk < len(rows) {
 		branching = (span.Length + trunk) / chunkPositions
@@ -135,16 +136,12 @@ func (p *planner) planSpan(span backend.Span) {
 
 // placeRows finds what each row sees. It returns how many leading rows every later row descends from.
 func (p *planner) placeRows(rows []plannedRow, span backend.Span, pages int32) (trunk int) {
-	p.depths, trunk = p.depths[:0], len(rows)
+	p.depths, trunk = span.Depths(p.depths), len(rows)
 	for i, parent := range span.Parents {
-		depth := int32(0)
-		if parent >= 0 {
-			depth = p.depths[parent] + 1
-		}
-		if p.depths = append(p.depths, depth); parent != i-1 {
+		if parent != i-1 {
 			trunk = min(trunk, parent+1)
 		}
-		position := int32(span.Length) + depth
+		position := int32(span.Length + p.depths[i])
 		rows[i] = plannedRow{pages: pages, slot: int32(span.Length + i), newest: position}
 		if p.window > 0 {
 			rows[i].oldest = max(0, position-int32(p.window)+1)
@@ -168,17 +165,14 @@ func (p *planner) eachPath(span backend.Span, trunk int, visit func()) {
 		if p.covered[leaf] {
 			continue
 		}
-		p.members, p.path = p.members[:0], p.path[:0]
-		for row := leaf; row >= trunk || row >= 0 && !p.covered[row]; row = span.Parents[row] {
-			if row >= trunk {
-				p.path = append(p.path, int32(span.Length+row))
-			}
-			if !p.covered[row] {
-				p.members, p.covered[row] = append(p.members, int32(span.First+row)), true
-			}
+		p.members = p.members[:0]
+		for row := leaf; row >= 0 && !p.covered[row]; row = span.Parents[row] {
+			p.members, p.covered[row] = append(p.members, int32(span.First+row)), true
 		}
 		slices.Reverse(p.members)
-		slices.Reverse(p.path)
+		afterTrunk := p.depths[leaf] + 1 - trunk
+		p.path = slices.Grow(p.path[:0], afterTrunk)[:afterTrunk]
+		span.PathSlots(p.path, leaf)
 		visit()
 	}
 }

@@ -80,7 +80,8 @@ func (d *device) cutFor(w weights, rows int) cut {
 	switch {
 	case rows > widest && w.size() <= smallMatrix && c.fit(w, rows):
 	case rows > widest:
-		if c.ringBytes = prefillRing; ceilDiv(rows, widest)*w.panels()/2 >= d.enoughBlocks {
+		c.ringBytes = prefillRing
+		if ceilDiv(rows, widest)*w.panels()/2 >= d.enoughBlocks {
 			c.teams, c.folded = 2, splits > 1
 		}
 		if !c.folded && c.teams == 2 && d.hopper && rows%(2*widest) == 0 {

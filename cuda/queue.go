@@ -40,7 +40,8 @@ func launch[Args any](d *device, k kernel, shape driver.Shape, args Args) {
 	q.latest = len(q.program)
 	q.program = append(q.program, bytesOf(header{shape: shape, kernel: k, size: int32(unsafe.Sizeof(args))})...)
 	q.program = append(q.program, bytesOf(args)...)
-	if q.count++; q.count >= max(q.limit, firstBatch) {
+	q.count++
+	if q.count >= max(q.limit, firstBatch) {
 		d.flush()
 		q.limit = laterBatch
 	}

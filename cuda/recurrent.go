@@ -11,7 +11,7 @@ const maxKeyDim, maxReplayed = 128, 15
 
 func (d *device) lineage(state, rows int) address {
 	d.settle()
-	return d.tableFor(purpose{lineage: true, state: state, rows: rows}).at
+	return d.tableFor(tableKey{lineage: true, state: state, rows: rows}).at
 }
 
 type convLayout struct{ layers, channels, taps, layer int32 }

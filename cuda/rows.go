@@ -16,7 +16,8 @@ type handoff struct {
 // settle finishes the last operation by itself.
 func (d *device) settle() {
 	h := d.handoff
-	if d.handoff = (handoff{}); h.sums.data != 0 {
+	d.handoff = (handoff{})
+	if h.sums.data != 0 {
 		d.launchPrepare(h.tensor.Rows, prepareArgs{sums: h.sums, add: flag(h.add), x: viewOf(h.tensor), copy: h.copy})
 	}
 }
@@ -43,7 +44,8 @@ func (d *device) reading(x backend.Tensor, n backend.Norm) prepareArgs {
 
 func (d *device) launchPrepare(rows int, args prepareArgs) {
 	const mostThreads, perThread, unnormedRun = 512, 8, 2048
-	if args.run = args.norm.cols; args.run == 0 {
+	args.run = args.norm.cols
+	if args.run == 0 {
 		args.run = max(1, min(args.x.cols, unnormedRun))
 	}
 	threads := min(mostThreads, roundUp(ceilDiv(int(args.run), perThread), warpLanes))
@@ -99,17 +101,20 @@ func (d *device) TopK(op backend.TopK) {
 func (d *device) topK(rows int, args topKArgs) {
 	const sliceCols, mostSlices, keyBytes = 16 * warpLanes, 1024, 8
 	const ranksPerBlock = 1000 // beyond which it pays to list only the ranks that can matter
-	if args.slices = int32(ceilDiv(int(args.logits.cols), sliceCols)); args.slices > mostSlices || args.ids.cols > args.logits.cols {
+	args.slices = int32(ceilDiv(int(args.logits.cols), sliceCols))
+	if args.slices > mostSlices || args.ids.cols > args.logits.cols {
 		d.failf("cannot rank the best %d of %d logits: the most in a row is %d", args.ids.cols, args.logits.cols, sliceCols*mostSlices)
 	}
 	lists := rows * int(args.slices)
 	args.keys = d.reserve(&d.scratch.keys, lists*(int(args.ids.cols)*keyBytes+backend.ElementBytes))
 	args.masses = args.keys.Plus(lists * int(args.ids.cols) * keyBytes)
 	perSlice := perColumn(rows, int(args.slices)*warpLanes, 128)
-	if args.firstRanks = args.ids.cols; args.slices > 1 && lists*int(args.ids.cols) > d.enoughBlocks*ranksPerBlock {
+	args.firstRanks = args.ids.cols
+	if args.slices > 1 && lists*int(args.ids.cols) > d.enoughBlocks*ranksPerBlock {
 		args.firstRanks = 1
 	}
-	if launch(d, topOfSlicesKernel, perSlice, args); args.firstRanks < args.ids.cols {
+	launch(d, topOfSlicesKernel, perSlice, args)
+	if args.firstRanks < args.ids.cols {
 		launch(d, restOfSlicesKernel, perSlice, args)
 	}
 	launch(d, topOfRowsKernel, perColumn(rows, int(args.slices), mostSlices), args)

@@ -14,7 +14,8 @@ func (d *device) take(a *arena, bytes int) ([]byte, address) {
 	bytes = roundUp(bytes, vectorBytes)
 	if a.buffer == nil || a.used+bytes > a.buffer.bytes {
 		larger, err := d.alloc((a.used + bytes) * 3 / 2)
-		if d.fail(err); err != nil {
+		d.fail(err)
+		if err != nil {
 			return nil, 0
 		}
 		if a.buffer != nil {

@@ -40,7 +40,8 @@ func (d *device) fail(err error) {
 }
 
 func (d *device) Sync() error {
-	if d.flush(); d.gpu == nil {
+	d.flush()
+	if d.gpu == nil {
 		d.fail(errClosed)
 	}
 	err := d.err
@@ -71,7 +72,8 @@ func (d *device) flush() {
 		d.fail(d.gpu.Run(d.queue, d.resident))
 	}
 	for _, b := range d.touched {
-		if b.queued = false; b.freed {
+		b.queued = false
+		if b.freed {
 			d.release(b)
 		}
 	}
@@ -113,7 +115,8 @@ func launch[A any](d *device, kernel string, g grid, arguments A) {
 	}
 	members := cmp.Or(g.members, min(roundUp(g.threads, mtl.Lanes), 4*mtl.Lanes))
 	pipeline, err := d.gpu.Pipeline(kernel, members)
-	if d.fail(err); err != nil {
+	d.fail(err)
+	if err != nil {
 		return
 	}
 	start := len(d.arguments)

@@ -30,7 +30,8 @@ type tables struct {
 	records   []spanRecord
 	rows      []rowRecord // without padding
 	paths     []int32
-	slots     int // the most of any span
+	depths    []int // These belong to the span being added.
+	slots     int   // the most of any span
 	addresses []address
 	uploaded  []uploadedPass
 }
@@ -63,13 +64,15 @@ func (t *tables) add(span backend.Span) {
 		int32(first), int32(len(span.Parents)), int32(span.Length), int32(span.Certain), int32(span.HiddenFrom), int32(span.HiddenTo),
 	})
 	t.slots = max(t.slots, span.Length+len(span.Parents))
-	for i, parent := range span.Parents {
-		slot := int32(span.Length + i)
-		row := rowRecord{span: index, slot: slot, position: slot, straight: int32(span.Length + len(span.Parents))}
-		if i > 0 && t.rows[first+parent].position+1 != slot {
-			above := t.rows[first+parent]
-			row.position, row.straight, row.path = above.position+1, min(above.straight, above.position+1), int32(len(t.paths))
-			t.paths = append(append(t.paths, t.paths[above.path:][:row.position-row.straight]...), slot)
+	t.depths = span.Depths(t.depths)
+	for i, depth := range t.depths {
+		row := rowRecord{
+			span: index, slot: int32(span.Length + i), position: int32(span.Length + depth), straight: int32(span.Length + len(span.Parents)),
+		}
+		if depth != i {
+			row.straight, row.path = min(t.rows[first+span.Parents[i]].straight, row.position), int32(len(t.paths))
+			t.paths = append(t.paths, make([]int32, row.position-row.straight+1)...)
+			span.PathSlots(t.paths[row.path:], i)
 		}
 		t.rows = append(t.rows, row)
 	}

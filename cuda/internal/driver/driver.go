@@ -85,7 +85,8 @@ func Open(library string, index int) (*Stream, error) {
 		return nil, err
 	}
 	const nonBlocking = 1
-	if err = s.call("cuStreamCreate", uintptr(unsafe.Pointer(&s.stream)), nonBlocking); err == nil {
+	err = s.call("cuStreamCreate", uintptr(unsafe.Pointer(&s.stream)), nonBlocking)
+	if err == nil {
 		err = s.createPool()
 	}
 	if err != nil {

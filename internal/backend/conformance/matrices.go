@@ -144,7 +144,8 @@ func (c linearCase) check(format backend.Format) Check {
 			op.Bias, bias = r.upload(values), widen(values[0])
 		}
 		x, before := r.noise(c.rows, c.in), poison(c.rows, cols)
-		if clear(x[1]); c.add {
+		clear(x[1])
+		if c.add {
 			before = r.noise(c.rows, cols)
 		}
 		r.checkRows(rowOperation{

@@ -129,7 +129,8 @@ func (r *rig) near(what string, got table, want [][]float64, tolerance float64) 
 	for i, row := range want {
 		for c, value := range row {
 			relative := math.Abs(float64(got[i][c])-value) / magnitude
-			if r.worst = max(r.worst, relative); relative > tolerance || math.IsNaN(relative) {
+			r.worst = max(r.worst, relative)
+			if relative > tolerance || math.IsNaN(relative) {
 				r.failf("%s: row %d, column %d is %g, but the reference gives %g (error %.2g, limit %.2g)",
 					what, i, c, got[i][c], value, relative, tolerance)
 			}

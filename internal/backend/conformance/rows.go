@@ -145,7 +145,8 @@ func awkwardLogits(r *rig, cols, k int) table {
 	logits := r.uniform(5, cols, -9, 9)
 	for c := range cols {
 		logits[1][c], logits[2][c], logits[3][c] = -3, float32(int(logits[2][c])), float32(c)/float32(cols)
-		if logits[4][c] += 80; c < (cols-k)/2 {
+		logits[4][c] += 80
+		if c < (cols-k)/2 {
 			logits[4][c] = float32(math.Inf(-1))
 		}
 	}

@@ -111,7 +111,8 @@ func product(weights [][]float64, bias, x []float64, gated bool) []float64 {
 	for i, row := range weights {
 		y[i] = dot(row, x)
 	}
-	if addScaled(y, 1, bias); !gated {
+	addScaled(y, 1, bias)
+	if !gated {
 		return y
 	}
 	gate, up := y[:len(y)/2], y[len(y)/2:]

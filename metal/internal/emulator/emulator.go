@@ -110,7 +110,8 @@ func (e *Emulator) Check() error {
 			faults = append(faults, fmt.Errorf("a %T leaked", o.value))
 		}
 	}
-	if e.faults = nil; len(e.pools) > 0 {
+	e.faults = nil
+	if len(e.pools) > 0 {
 		faults = append(faults, errors.New("an autorelease pool was never popped"))
 	}
 	return errors.Join(faults...)
@@ -193,7 +194,8 @@ func (o *object) keep(other *object) {
 
 func (e *Emulator) release(o *object) {
 	require(o.references > 0, "a %T was over-released", o.value)
-	if o.references--; o.references > 0 {
+	o.references--
+	if o.references > 0 {
 		return
 	}
 	delete(e.objects, o.id)

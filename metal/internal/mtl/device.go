@@ -71,7 +71,8 @@ func (d *Device) start(source string) error {
 		return errors.New("the kernels need an M1 or later, macOS 13 or later, and no virtual machine")
 	}
 	d.MaxBuffer, d.WorkingSet = int(d.send(d.device, "maxBufferLength")), int(d.send(d.device, "recommendedMaxWorkingSetSize"))
-	if d.queue = d.send(d.device, "newCommandQueue"); d.queue == 0 {
+	d.queue = d.send(d.device, "newCommandQueue")
+	if d.queue == 0 {
 		return errors.New("no command queue could be made")
 	}
 	return d.compile(source)
