@@ -2,7 +2,6 @@ package specdec
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/specdec/specdec/draft"
@@ -26,7 +25,7 @@ func NewDecoder(model *Model, drafter draft.Drafter, options Options) (*Decoder,
 		return nil, err
 	}
 	if model == nil || model.Target == nil {
-		return nil, errors.New("the model has no target")
+		return nil, errNoTarget
 	}
 	loop, err := decode.New(decode.Config{
 		Target: model.Target, Drafter: drafter,

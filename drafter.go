@@ -58,30 +58,9 @@ func (m *Model) OpenDrafterFS(files fs.FS, options Options) (draft.Drafter, erro
 	})
 }
 
-// openAuto falls back on lookup, since the caller asked for speed and not for one drafter.
-func (m *Model) openAuto(ctx context.Context, options Options) (draft.Drafter, error) {
-	if options.Catalog != nil && m.Target != nil {
-		if name, files, found := options.Catalog(m); found {
-			options.Draft = name
-			return m.OpenDrafterFS(files, options)
-		}
-	}
-	reason := "no block drafter is known for " + m.Name
-	if name, known := dflash.Published(m.Name); known {
-		options.Draft = name
-		drafter, err := m.OpenDrafter(ctx, options)
-		if err == nil || ctx.Err() != nil {
-			return drafter, err
-		}
-		reason = err.Error()
-	}
-	options.Warn("drafting by n-gram lookup: " + reason)
-	return ngram.New(ngram.Options{}), nil
-}
-
 func (m *Model) loadDrafter(name string, options Options, open func(models.Options) (*models.Source, error)) (draft.Drafter, error) {
 	if m.Target == nil {
-		return nil, errors.New("the model has no target")
+		return nil, errNoTarget
 	}
 	m.lock()
 	defer m.unlock()

@@ -14,6 +14,8 @@ var (
 	ErrTooLong = errors.New("the prompt is too long")
 )
 
+var errNoTarget = errors.New("the model has no target")
+
 // A RequestError says what is wrong with a Request.
 type RequestError struct {
 	// Field names the member at fault, such as "TopP".

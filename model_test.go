@@ -122,7 +122,9 @@ func TestAnyOpenedModelCaptures(t *testing.T) {
 func TestAutoLooksInTheCatalogFirst(t *testing.T) {
 	model := openFixture(t, "qwen3", specdec.Options{})
 	for found, want := range map[bool]string{true: "mine", false: "ngram"} {
-		catalog := func(*specdec.Model) (string, fs.FS, bool) { return "mine", os.DirFS(blockDrafter), found }
+		catalog := func(context.Context, *specdec.Model, func(string, int64, int64)) (string, fs.FS, error) {
+			return "mine", map[bool]fs.FS{true: os.DirFS(blockDrafter)}[found], nil
+		}
 		drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Catalog: catalog})
 		require.NoError(t, err)
 		require.Equal(t, want, drafter.Info().Name)

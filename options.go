@@ -2,6 +2,7 @@ package specdec
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io/fs"
 
@@ -29,9 +30,9 @@ type Options struct {
 
 	// Draft is DraftAuto (the default), DraftNone, DraftLookup, or a model's name or path.
 	Draft string
-	// Catalog, if set, is where DraftAuto looks first. It returns the name and folder of a drafter for the model, or
-	// false. bundled.Find, in package cmd/specdec/bundled, offers the drafters that come with this module.
-	Catalog func(*Model) (name string, files fs.FS, found bool)
+	// Catalog, if set, offers DraftAuto a drafter for the model: its name, and its folder or nil for none. It passes
+	// Progress on to anything that it downloads. bundled.Find, in cmd/specdec/bundled, has this module's own drafters.
+	Catalog func(ctx context.Context, model *Model, progress func(file string, done, total int64)) (name string, files fs.FS, err error)
 	// DraftWindow is how many recent positions a block drafter sees; 0 for all.
 	DraftWindow int
 	// DraftSink is how many of the first positions it sees besides its window.
@@ -59,7 +60,7 @@ type Options struct {
 
 // The values of Options.Draft that name no model.
 const (
-	DraftAuto   = "auto"  // a drafter from Options.Catalog, the model's published one, or else lookup
+	DraftAuto   = "auto"  // the best drafter that can be found; Options.Warn is told which
 	DraftNone   = "none"  // plain decoding
 	DraftLookup = "ngram" // what followed the same tokens earlier in the text
 )

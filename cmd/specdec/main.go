@@ -10,12 +10,14 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/adapt"
 	"github.com/specdec/specdec/cmd/specdec/bundled"
 )
 
@@ -25,6 +27,7 @@ type commands struct {
 	Version kong.VersionFlag `help:"Print the version."`
 
 	Generate generateCmd `cmd:"" help:"Answer a prompt."`
+	Adapt    adaptCmd    `cmd:"" help:"Make a drafter for a model that has none, from another model's."`
 	Capture  captureCmd  `cmd:"" help:"Save hidden states for a suite of prompts."`
 	Eval     evalCmd     `cmd:"" help:"Compare drafters over suites of prompts."`
 	Merge    mergeCmd    `cmd:"" help:"Join the shards of an evaluation."`
@@ -76,7 +79,7 @@ func run(ctx context.Context, arguments []string, c *console) int {
 	}
 	helped := false
 	parser := kong.Must(&commands{}, kong.Name("specdec"), kong.Description(description),
-		kong.Vars{"model": defaultModel, "version": version()}, kong.WithHyphenPrefixedParameters(true),
+		kong.Vars{"model": defaultModel, "version": version(), "adaptTokens": strconv.Itoa(adapt.DefaultTokens)}, kong.WithHyphenPrefixedParameters(true),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 110}),
 		kong.Writers(c.stdout, c.stderr), kong.Exit(func(int) { helped = true }),
 		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(c))

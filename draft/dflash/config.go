@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/specdec/specdec/draft/internal/check"
+	"github.com/specdec/specdec/internal/adapted"
 	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/target"
 )
@@ -24,6 +25,7 @@ type config struct {
 	speculators
 	Architectures []string        `json:"architectures"`
 	Nested        json.RawMessage `json:"dflash_config"`
+	Adapted       *adapted.Record `json:"specdec_adapted"`
 
 	nextToken bool // row k predicts the token after it, not the one in its place
 }
@@ -71,7 +73,7 @@ type speculators struct {
 
 // Check fills in defaults and refuses what is senseless or unsupported.
 func (c *config) Check() error {
-	if err := c.readDialect(); err != nil {
+	if err := cmp.Or(c.Adapted.Check(), c.readDialect()); err != nil {
 		return err
 	}
 	// Some trainers copy the target's config, but every drafter rotates its whole head.

@@ -136,16 +136,21 @@ func TestDefaultTapsAreThoseOfPublishedDrafters(t *testing.T) {
 
 func TestPublished(t *testing.T) {
 	for model, want := range map[string]string{
-		"Qwen/Qwen3-4B":                    "z-lab/Qwen3-4B-DFlash-b16",
-		"qwen/qwen3-8b@refs/pr/1":          "z-lab/Qwen3-8B-DFlash-b16",
-		`C:\models\Qwen3.5-4B\`:            "z-lab/Qwen3.5-4B-DFlash",
-		"/home/a@b/Qwen3-8B-Q4_K_M.gguf":   "z-lab/Qwen3-8B-DFlash-b16",
-		"Meta-Llama-3.1-8B-Instruct.f16":   "z-lab/LLaMA3.1-8B-Instruct-DFlash-UltraChat",
-		"meta-llama/Llama-3.1-8B-Instruct": "z-lab/LLaMA3.1-8B-Instruct-DFlash-UltraChat",
-		"Qwen/Qwen3-4B-Instruct-2507":      "",
-		"Qwen/Qwen3-4B-Base":               "",
-		"z-lab/Qwen3-4B-DFlash-b16":        "",
-		"":                                 "",
+		"Qwen/Qwen3-4B":                       "z-lab/Qwen3-4B-DFlash-b16",
+		"qwen/qwen3-8b@refs/pr/1":             "z-lab/Qwen3-8B-DFlash-b16",
+		`C:\models\Qwen3.5-4B\`:               "z-lab/Qwen3.5-4B-DFlash",
+		"/home/a@b/Qwen3-8B-Q4_K_M.gguf":      "z-lab/Qwen3-8B-DFlash-b16",
+		"Meta-Llama-3.1-8B-Instruct.f16":      "z-lab/LLaMA3.1-8B-Instruct-DFlash-UltraChat",
+		"meta-llama/Llama-3.1-8B-Instruct":    "z-lab/LLaMA3.1-8B-Instruct-DFlash-UltraChat",
+		"Qwen/Qwen3-4B-Instruct-2507":         "",
+		"bartowski/Qwen_Qwen3-8B-GGUF":        "z-lab/Qwen3-8B-DFlash-b16",
+		"Qwen_Qwen3-8B-Q4_K_M.gguf":           "z-lab/Qwen3-8B-DFlash-b16",
+		"Qwen_Qwen3-8B-IQ4_XS.gguf":           "z-lab/Qwen3-8B-DFlash-b16",
+		"Qwen/Qwen3.6-27B":                    "z-lab/Qwen3.6-27B-DFlash",
+		"bartowski/abliterated_Qwen3-8B-GGUF": "",
+		"Qwen/Qwen3-4B-Base":                  "",
+		"z-lab/Qwen3-4B-DFlash-b16":           "",
+		"":                                    "",
 	} {
 		name, ok := dflash.Published(model)
 		assert.Equal(t, want, name, model)

@@ -24,13 +24,17 @@ type shortlist struct {
 }
 
 // newShortlist returns nil if the drafter should use the whole head, as it must to match a reference in float32.
+// A drafter that was trained with a head of its own keeps all of it.
 func newShortlist(v *vocabulary, h heads) *shortlist {
-	head, ok := v.target.Head.(backend.Divisible)
 	size, c := v.size/3/32*32, v.config
-	if !ok || size == 0 || v.target.Exact || v.head[0] != v.target.Head || h.sequential() || c.LogitScale != 1 || c.LogitCap != 0 {
+	if len(v.head) != 1 || v.tokens != nil || c.Adapted == nil && v.head[0] != v.target.Head {
 		return nil
 	}
-	return &shortlist{common: head.Leading(size), head: v.target.Head, size: size}
+	head, ok := v.head[0].(backend.Divisible)
+	if !ok || size == 0 || v.exactHead || h.sequential() || c.LogitScale != 1 || c.LogitCap != 0 {
+		return nil
+	}
+	return &shortlist{common: head.Leading(size), head: v.head[0], size: size}
 }
 
 // rareTokens are a session's additions to the shortlist.

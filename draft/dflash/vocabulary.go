@@ -22,6 +22,8 @@ type vocabulary struct {
 	embedding backend.Matrix
 	head      []backend.Matrix // stacked
 
+	exactHead bool // it is in float32
+
 	size   int     // of the draft vocabulary
 	tokens []int32 // the target's token for each of those; nil if they are the same
 	found  sample.Ranking
@@ -35,11 +37,12 @@ func loadVocabulary(w load.Scope, c *config, t target.Target) *vocabulary {
 	}
 	if w.Has("embed_tokens.weight") {
 		table := w.Tensor("embed_tokens.weight", c.Vocabulary, c.Hidden)
-		if w.Failed() || !v.target.has(v.target.Embedding, table, *c.Mask) {
+		if w.Failed() || c.Adapted != nil || !v.target.has(v.target.Embedding, table, *c.Mask) {
 			v.embedding = packRows(w, table, c.Vocabulary)
 		}
 	}
 	v.loadHead(w)
+	v.exactHead = v.target.Exact || c.Adapted != nil && w.Exact()
 
 	switch borrows := v.embedding == nil || v.head == nil; {
 	case borrows && c.Hidden != c.TargetHidden:
@@ -54,12 +57,14 @@ func (v *vocabulary) loadHead(w load.Scope) {
 	c := v.config
 	if w.Has("lm_head.weight") {
 		own := w.Tensor("lm_head.weight", c.DraftVocabulary, c.Hidden)
-		if w.Failed() || v.tokens != nil || !v.target.has(v.target.Head, own, *c.Mask) {
+		if w.Failed() || v.tokens != nil || c.Adapted != nil || !v.target.has(v.target.Head, own, *c.Mask) {
 			v.head = []backend.Matrix{packRows(w, own, v.size)}
 			return
 		}
 	}
 	switch {
+	case c.Adapted != nil && v.embedding != nil: // Its donor's tables were tied.
+		v.head = []backend.Matrix{v.embedding}
 	case v.target.Head == nil:
 	case v.tokens != nil:
 		v.head = v.target.copyHead(w, v.tokens)

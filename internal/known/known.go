@@ -1,38 +1,111 @@
-package dflash
+// Package known lists public models that can draft for others, and recognises copies of a model by their names.
+package known
 
 import (
 	"regexp"
 	"strings"
+
+	"github.com/specdec/specdec/target"
 )
 
-// Published returns the Hugging Face name of z-lab's drafter for a model, given as a name, a folder or a
-// GGUF file. It knows the models that z-lab trained for, in any owner's copy and weight format, but not
-// their fine-tunes, on which acceptance is unknown.
-func Published(model string) (name string, ok bool) {
-	model = strings.TrimRight(revision.ReplaceAllString(strings.ToLower(model), "$1"), `/\`)
-	model = model[strings.LastIndexAny(model, `/\`)+1:]
-	model = strings.TrimPrefix(strings.TrimSuffix(model, ".gguf"), "meta-")
-	for target, drafter := range map[string]string{
-		"llama-3.1-8b-instruct":        "LLaMA3.1-8B-Instruct-DFlash-UltraChat",
-		"qwen3-4b":                     "Qwen3-4B-DFlash-b16",
-		"qwen3-8b":                     "Qwen3-8B-DFlash-b16",
-		"qwen3-coder-30b-a3b-instruct": "Qwen3-Coder-30B-A3B-DFlash",
-		"qwen3.5-4b":                   "Qwen3.5-4B-DFlash",
-		"qwen3.5-9b":                   "Qwen3.5-9B-DFlash",
-		"qwen3.5-27b":                  "Qwen3.5-27B-DFlash",
-		"qwen3.5-35b-a3b":              "Qwen3.5-35B-A3B-DFlash",
-		"qwen3.5-122b-a10b":            "Qwen3.5-122B-A10B-DFlash",
-		"qwen3.6-35b-a3b":              "Qwen3.6-35B-A3B-DFlash",
-		"qwen3.8-27b":                  "Qwen3.8-27B-DFlash2",
-	} {
-		if rest, found := strings.CutPrefix(model, target); found && weightFormat.MatchString(rest) {
-			return "z-lab/" + drafter, true
+// The sizes of some families' vocabularies, by which their fine-tunes are known too.
+const (
+	SmolLM2Tokens = 49152
+	llama3Tokens  = 128256
+	qwen3Tokens   = 151936
+	qwen35Tokens  = 248320
+)
+
+// SameVocabularySize reports whether two sizes differ by no more than padding. Those of two tokenizers differ by more.
+func SameVocabularySize(a, b int) bool {
+	padding := 64 + max(a, b)/256 // Qwen 2.5 pads 151,665 tokens to 152,064.
+	return max(a-b, b-a) <= padding
+}
+
+// The bundled drafter, and the model that it was trained for.
+const (
+	BundledDrafter = "SmolLM2-135M-Instruct-DFlash"
+	BundledTarget  = "HuggingFaceTB/SmolLM2-135M-Instruct"
+)
+
+// A Target is a model with the digest of its released weights.
+type Target struct {
+	Name, Digest   string
+	Hidden, Layers int
+}
+
+// BundledTargets lists the models that package bundled has a drafter for.
+func BundledTargets() []Target {
+	return []Target{
+		{BundledTarget, "12c2d64ab24d2c1917bf7a707f7e138a2683c50de807554219b6999179725226", 576, 30},
+		{"HuggingFaceTB/SmolLM2-360M-Instruct", "cf4782727e46f2170f87f2189c42a80c761bc6796978636d7a5482739b017e1e", 960, 32},
+		{"HuggingFaceTB/SmolLM2-1.7B-Instruct", "d7c88558703b31773d355cb9a3828d7c2adb52414dd18ee43fac52590eb424c3", 2048, 24},
+	}
+}
+
+// A Pair is a block drafter and the model that it was trained for.
+type Pair struct {
+	Target, Drafter string
+	// These describe the target if it is small enough to serve as a donor, and are 0 otherwise.
+	Vocabulary, Hidden, Layers int
+}
+
+// Published lists z-lab's drafters, with the smallest donor of each vocabulary first.
+func Published() []Pair {
+	return []Pair{
+		{"meta-llama/Llama-3.1-8B-Instruct", "z-lab/LLaMA3.1-8B-Instruct-DFlash-UltraChat", llama3Tokens, 4096, 32},
+		{"Qwen/Qwen3-4B", "z-lab/Qwen3-4B-DFlash-b16", qwen3Tokens, 2560, 36},
+		{"Qwen/Qwen3-8B", "z-lab/Qwen3-8B-DFlash-b16", qwen3Tokens, 4096, 36},
+		{"Qwen/Qwen3.5-4B", "z-lab/Qwen3.5-4B-DFlash", qwen35Tokens, 2560, 32},
+		{Target: "Qwen/Qwen3-Coder-30B-A3B-Instruct", Drafter: "z-lab/Qwen3-Coder-30B-A3B-DFlash"},
+		{Target: "Qwen/Qwen3.5-9B", Drafter: "z-lab/Qwen3.5-9B-DFlash"},
+		{Target: "Qwen/Qwen3.5-27B", Drafter: "z-lab/Qwen3.5-27B-DFlash"},
+		{Target: "Qwen/Qwen3.5-35B-A3B", Drafter: "z-lab/Qwen3.5-35B-A3B-DFlash"},
+		{Target: "Qwen/Qwen3.5-122B-A10B", Drafter: "z-lab/Qwen3.5-122B-A10B-DFlash"},
+		{Target: "Qwen/Qwen3.6-27B", Drafter: "z-lab/Qwen3.6-27B-DFlash"},
+		{Target: "Qwen/Qwen3.6-35B-A3B", Drafter: "z-lab/Qwen3.6-35B-A3B-DFlash"},
+		{Target: "Qwen/Qwen3.8-27B", Drafter: "z-lab/Qwen3.8-27B-DFlash2"},
+	}
+}
+
+// Donor picks the published pair to adapt for a target: one of its own shape, as a fine-tune has, or else the
+// smallest with its vocabulary.
+func Donor(t target.Info) (donor Pair, found bool) {
+	for _, pair := range Published() {
+		if pair.Vocabulary > 0 && SameVocabularySize(pair.Vocabulary, t.Vocabulary) && (!found || pair.Hidden == t.Hidden && pair.Layers == t.Layers) {
+			donor, found = pair, true
 		}
 	}
-	return "", false
+	return donor, found
+}
+
+// Sibling names a small model with a target's vocabulary, if a token of it costs at most an eighth of the target's.
+func Sibling(t target.Info) (name string, found bool) {
+	const cheaper = 8
+	size := (12*t.Layers*t.Hidden + t.Vocabulary) * t.Hidden // This is about the weights that one row reads.
+	sibling, found := map[int]struct {
+		name string
+		size int
+	}{
+		SmolLM2Tokens: {BundledTarget, 135e6},
+		llama3Tokens:  {"meta-llama/Llama-3.2-1B-Instruct", 1236e6},
+		qwen3Tokens:   {"Qwen/Qwen3-0.6B", 596e6},
+		qwen35Tokens:  {"Qwen/Qwen3.5-0.8B", 800e6},
+	}[t.Vocabulary]
+	return sibling.name, found && size/cheaper >= sibling.size
 }
 
 var (
 	revision     = regexp.MustCompile(`^([\w.-]+/[\w.-]+)@.*`)
-	weightFormat = regexp.MustCompile(`^([-_.](gguf|ud|b?fp?(16|32)|q\d\w*|\d{5}-of-\d{5}))*$`)
+	weightFormat = regexp.MustCompile(`^([-_.](gguf|ud|b?fp?(16|32)|i?q\d\w*|\d{5}-of-\d{5}))*$`)
 )
+
+// IsCopy reports whether a name, a folder or a GGUF file is called after a Hugging Face model, in any owner's
+// copy and weight format. A fine-tune is no copy.
+func IsCopy(name, original string) bool {
+	name = strings.TrimRight(revision.ReplaceAllString(strings.ToLower(name), "$1"), `/\`)
+	owner, model, _ := strings.Cut(strings.ToLower(original), "/")
+	name = strings.TrimPrefix(name[strings.LastIndexAny(name, `/\`)+1:], owner+"_") // Some converters keep the owner so.
+	rest, found := strings.CutPrefix(strings.TrimPrefix(name, "meta-"), model)
+	return found && weightFormat.MatchString(rest)
+}

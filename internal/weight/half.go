@@ -1,6 +1,9 @@
 package weight
 
-import "math"
+import (
+	"encoding/binary"
+	"math"
+)
 
 // FromBF16 widens a bfloat16.
 func FromBF16(h uint16) float32 { return math.Float32frombits(uint32(h) << 16) }
@@ -42,4 +45,12 @@ func ToF16(f float32) uint16 {
 	default:
 		return sign | uint16((rest-(127-15)<<23+0xfff+rest>>13&1)>>13)
 	}
+}
+
+// AppendBF16 appends values as a file stores them.
+func AppendBF16(dst []byte, values []float32) []byte {
+	for _, value := range values {
+		dst = binary.LittleEndian.AppendUint16(dst, ToBF16(value))
+	}
+	return dst
 }

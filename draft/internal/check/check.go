@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/specdec/specdec/draft"
+	"github.com/specdec/specdec/internal/known"
 )
 
 // The errors of a session that is used wrongly.
@@ -33,8 +34,7 @@ func Request(requests []draft.Request, i, committed int) error {
 
 // Vocabulary refuses sizes that differ by more than padding, as those of two tokenizers do.
 func Vocabulary(drafter, target int) error {
-	padding := 64 + max(drafter, target)/256 // Qwen 2.5 pads 151,665 tokens to 152,064
-	if max(drafter-target, target-drafter) > padding {
+	if !known.SameVocabularySize(drafter, target) {
 		return fmt.Errorf("its vocabulary has %d tokens and the target's %d, so their tokenizers differ", drafter, target)
 	}
 	return nil

@@ -1,0 +1,98 @@
+package specdec
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/specdec/specdec/draft"
+	"github.com/specdec/specdec/draft/dflash"
+	"github.com/specdec/specdec/internal/adapted"
+	"github.com/specdec/specdec/internal/known"
+)
+
+// A candidate opens one kind of drafter for DraftAuto. It returns nil if it has none for the model.
+type candidate struct {
+	kind string
+	open func(context.Context, Options) (draft.Drafter, error)
+	// improvable is whether a block drafter would do better.
+	improvable bool
+}
+
+// openAuto takes the first drafter that there is and that loads, since the caller asked for speed and not for one
+// drafter. It says which in one line.
+func (m *Model) openAuto(ctx context.Context, options Options) (draft.Drafter, error) {
+	if m.Target == nil {
+		return nil, errNoTarget
+	}
+	var remarks []string
+	for _, c := range []candidate{
+		// Package adapt remembers no drafter for a model that has a trained one, so that one still comes first.
+		{kind: "drafting with %s, which was adapted to this model", open: m.openAdapted},
+		{kind: "drafting with %s", open: m.openCatalogued},
+		{kind: "drafting with %s", open: m.openPublished},
+		{kind: "drafting with the small model %s", open: m.openSibling, improvable: true},
+	} {
+		drafter, err := c.open(ctx, options)
+		switch {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case err != nil:
+			remarks = append(remarks, err.Error())
+		case drafter != nil:
+			m.explain(options, fmt.Sprintf(c.kind, drafter.Info().Name), remarks, c.improvable)
+			return drafter, nil
+		}
+	}
+	if len(remarks) == 0 {
+		remarks = []string{"no block drafter is known for " + m.Name}
+	}
+	m.explain(options, "drafting by n-gram lookup and recycled logits", remarks, true)
+	options.Draft = DraftLookup
+	return m.OpenDrafter(ctx, options)
+}
+
+func (m *Model) explain(options Options, choice string, remarks []string, improvable bool) {
+	info := m.Target.Info()
+	if _, found := known.Donor(info); improvable && info.Layers > 0 && (found || known.SameVocabularySize(info.Vocabulary, known.SmolLM2Tokens)) {
+		remarks = append(remarks, fmt.Sprintf("for a better drafter, run: specdec adapt --model %q --out DIR", m.Name))
+	}
+	options.Warn(strings.ReplaceAll(strings.Join(append([]string{choice}, remarks...), "; "), "\n", " "))
+}
+
+func (m *Model) openAdapted(ctx context.Context, options Options) (_ draft.Drafter, err error) {
+	if options.Draft, err = adapted.Find(m.Digest); options.Draft == "" {
+		return nil, err
+	}
+	return m.OpenDrafter(ctx, options)
+}
+
+func (m *Model) openCatalogued(ctx context.Context, options Options) (draft.Drafter, error) {
+	if options.Catalog == nil {
+		return nil, nil
+	}
+	name, files, err := options.Catalog(ctx, m, options.Progress)
+	if files == nil || err != nil {
+		return nil, err
+	}
+	options.Draft = name
+	return m.OpenDrafterFS(files, options)
+}
+
+func (m *Model) openPublished(ctx context.Context, options Options) (draft.Drafter, error) {
+	name, found := dflash.Published(m.Name)
+	if !found {
+		return nil, nil
+	}
+	options.Draft = name
+	return m.OpenDrafter(ctx, options)
+}
+
+func (m *Model) openSibling(ctx context.Context, options Options) (draft.Drafter, error) {
+	name, found := known.Sibling(m.Target.Info())
+	if !found || m.Tokenizer == nil {
+		return nil, nil
+	}
+	options.Draft = name
+	return m.OpenDrafter(ctx, options)
+}
