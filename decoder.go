@@ -60,10 +60,14 @@ func (d *Decoder) prepare(r Request) (*Generation, error) {
 	if err != nil {
 		return nil, err
 	}
+	hint, err := r.encodeHint(d.tokenizer, d.loop.Info)
+	if err != nil {
+		return nil, err
+	}
 	s := &r.Sampling
 	return &Generation{loop: d.loop, run: d.loop.NewGeneration(decode.Request{
 		Prompt: prompt, MaxTokens: r.MaxTokens, Stream: d.tokenizer.answerStream(r.Raw), Stop: r.Stop,
-		IgnoreEnd: r.IgnoreEnd, PromptOnly: r.PromptOnly,
+		Hint: hint, Salt: r.CacheSalt, IgnoreEnd: r.IgnoreEnd, PromptOnly: r.PromptOnly,
 		Settings:  sample.Settings{Temperature: s.Temperature, TopK: s.TopK, TopP: s.TopP, MinP: s.MinP, Seed: s.Seed},
 		Penalties: sample.Penalties{Repetition: s.RepetitionPenalty, Presence: s.PresencePenalty, Frequency: s.FrequencyPenalty},
 		Bias:      s.LogitBias, Processor: s.Processor, Speculation: decode.Speculation(r.Speculation),

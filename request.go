@@ -16,6 +16,7 @@ const (
 	MaxStopBytes   = 1024
 	MaxTopLogprobs = 100
 	MaxTree        = 512 // rows, and the limit of a block too
+	MaxSaltBytes   = 1024
 )
 
 // A Request asks for one answer. Its slices and maps must not change until that has ended.
@@ -29,6 +30,16 @@ type Request struct {
 	Raw bool
 	// Tokens is a prompt that is already encoded, in place of all the above.
 	Tokens []int32
+
+	// Hint is the answer that the caller expects, such as the file that is to be edited. Lookup guesses from it, so
+	// the parts that the answer shares with it come faster. It never changes the text, and must fit the context.
+	// A drafter without lookup cannot use it, which Options.Warn is told once.
+	Hint string
+	// HintTokens is a hint that is already encoded, in place of Hint.
+	HintTokens []int32
+	// CacheSalt separates clients. Only requests with the same salt share cached prefixes and what the drafter
+	// remembers, so the speed of one tells nothing of another's text. The empty salt is one like any other.
+	CacheSalt string
 
 	// MaxTokens limits the answer. 0 means until the context is full.
 	MaxTokens int
@@ -132,6 +143,8 @@ func (r *Request) check(info target.Info, hasTokenizer bool) error {
 		return refuse("MaxTokens", "the token limit is %d, but cannot be negative", r.MaxTokens)
 	case r.TopLogprobs < 0 || r.TopLogprobs > MaxTopLogprobs:
 		return refuse("TopLogprobs", "top logprobs is %d, but must be from 0 to %d", r.TopLogprobs, MaxTopLogprobs)
+	case len(r.CacheSalt) > MaxSaltBytes:
+		return refuse("CacheSalt", "the salt has %d bytes, but the limit is %d", len(r.CacheSalt), MaxSaltBytes)
 	case r.Speculation.Tree > 1 && !info.Trees:
 		return refuse("Tree", "this target cannot verify trees: use a block")
 	}
@@ -187,13 +200,41 @@ func (r *Request) encode(tokenizer *Tokenizer, info target.Info) ([]int32, error
 		return nil, refuse(field, "the prompt is given both as tokens and as text")
 	}
 
-	switch stray := slices.IndexFunc(tokens, func(id int32) bool { return id < 0 || int(id) >= info.Vocabulary }); {
+	switch stray := strayToken(tokens, info); {
 	case len(tokens) == 0:
 		return nil, refuse(field, "the prompt is empty once it is encoded")
 	case len(tokens) > room:
 		return nil, tooLong(field, "", len(tokens))
 	case stray >= 0:
 		return nil, refuse(field, "the prompt has token %d, outside the vocabulary of %d", tokens[stray], info.Vocabulary)
+	}
+	return tokens, nil
+}
+
+// strayToken is the index of the first token outside the vocabulary, or -1.
+func strayToken(tokens []int32, info target.Info) int {
+	return slices.IndexFunc(tokens, func(id int32) bool { return id < 0 || int(id) >= info.Vocabulary })
+}
+
+// encodeHint returns the hint's tokens, if there is one.
+func (r *Request) encodeHint(tokenizer *Tokenizer, info target.Info) ([]int32, error) {
+	field, tokens := "HintTokens", r.HintTokens
+	if r.Hint != "" {
+		switch field = "Hint"; {
+		case len(tokens) > 0:
+			return nil, refuse(field, "the expected answer is given both as tokens and as text")
+		case tokenizer == nil:
+			return nil, refuse(field, "the model has no tokenizer: give the expected answer as tokens")
+		case tokenizer.vocabulary.MinTokens(r.Hint) > info.Context:
+			return nil, refuse(field, "the expected answer is longer than the model's context of %d tokens", info.Context)
+		}
+		tokens = tokenizer.Encode(r.Hint)
+	}
+	switch stray := strayToken(tokens, info); {
+	case len(tokens) > info.Context:
+		return nil, refuse(field, "the expected answer is longer than the model's context of %d tokens", info.Context)
+	case stray >= 0:
+		return nil, refuse(field, "the expected answer has token %d, outside the vocabulary of %d", tokens[stray], info.Vocabulary)
 	}
 	return tokens, nil
 }

@@ -28,6 +28,11 @@ type Info struct {
 	Block int
 	// Digest identifies its weights, if it has any.
 	Digest string
+	// Ranks is how many of the target's best tokens its sessions want for each verified row, up to MaxRanks.
+	// Unless it is 0, they must be Observers.
+	Ranks int
+	// Remembers is whether its guesses depend on earlier requests. Its sessions must then be Scoped.
+	Remembers bool
 }
 
 // A Session sees committed tokens only, so it never rolls back. Rounds may pass without a proposal.
@@ -41,7 +46,7 @@ type Session interface {
 // A Forker is a Session that can serve again for a request with the same prefix.
 type Forker interface {
 	// Fork returns an independent session that proposes what a new one would after the first n committed
-	// tokens, or nil if it cannot.
+	// tokens, or nil if it cannot. The fork has not begun a request; see Scoped.
 	Fork(n int) (Session, error)
 	// Bytes is the memory that the session keeps alive.
 	Bytes() int

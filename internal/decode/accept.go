@@ -13,7 +13,7 @@ import (
 // accept is the one rule at every temperature: choose the target's token, and go on while a guess equals it.
 // It adds the accepted guesses to the member's path.
 func (l *Loop) accept(m *member, result exec.Result) error {
-	anchor, err := l.scorePrompt(m, result)
+	err := l.scorePrompt(m, result)
 	if err != nil || !m.endsText {
 		return err
 	}
@@ -23,7 +23,7 @@ func (l *Loop) accept(m *member, result exec.Result) error {
 	}
 	verified := draft.Tree{Nodes: m.tree.Nodes[:m.guesses]}
 	for node := draft.Anchor; ; {
-		token, err := l.choose(m, result, anchor+node-draft.Anchor)
+		token, err := l.choose(m, result, m.anchorLogits+node-draft.Anchor)
 		if err != nil {
 			return err
 		}
@@ -46,16 +46,16 @@ func (l *Loop) choose(m *member, result exec.Result, index int) (int32, error) {
 	return token, err
 }
 
-// scorePrompt notes the log-probabilities of a prompt's tokens, and returns the index of the logits after theirs.
-func (l *Loop) scorePrompt(m *member, result exec.Result) (index int, err error) {
-	index = m.firstLogits
+// scorePrompt notes the log-probabilities of a prompt's tokens.
+func (l *Loop) scorePrompt(m *member, result exec.Result) (err error) {
+	index := m.firstLogits
 	for row := 0; row < m.certain && err == nil; row++ {
 		if m.scoresPrompt(row) {
 			m.PromptLogprobs, err = l.appendLogprob(m.PromptLogprobs, result, index, m.Tokens[m.position+row+1], m.TopLogprobs)
 			index++
 		}
 	}
-	return index, err
+	return err
 }
 
 // A Logprob has the members of specdec.Logprob.

@@ -1,7 +1,8 @@
 // Package decode is the decode loop. It works on tokens, through an executor and the drafter's interface.
 //
 // Each step of a round has its file: schedule.go gives out rows, speculate.go adds guesses, round.go runs the pass,
-// and accept.go follows the target's path and commits it. pipeline.go has all that runs ahead of the host.
+// accept.go follows the target's path and commits it, and observe.go shows the drafter the target's best tokens.
+// pipeline.go has all that runs ahead of the host.
 package decode
 
 import (
@@ -40,9 +41,11 @@ type Loop struct {
 	running  []*Generation // oldest first
 	prefixes prefix.Store
 
-	round      round
-	speculator speculator
-	pipeline   pipeline
+	round        round
+	speculator   speculator
+	observer     observer
+	pipeline     pipeline
+	warnedOfHint bool
 }
 
 // New returns a Loop with nothing running.
@@ -57,6 +60,10 @@ func New(c Config) (*Loop, error) {
 		if err := capture.CheckLayers(l.DraftInfo.Layers, l.Info.Layers); err != nil {
 			return nil, fmt.Errorf("drafter %s is for another target: %w", l.DraftInfo.Name, err)
 		}
+		if ranks := l.DraftInfo.Ranks; ranks < 0 || ranks > draft.MaxRanks {
+			return nil, fmt.Errorf("drafter %s wants the %d best tokens of each row, but the limit is %d", l.DraftInfo.Name, ranks, draft.MaxRanks)
+		}
+		l.speculator.controller.Improves = l.DraftInfo.Ranks > 0
 		l.speculator.standIn, _ = c.Drafter.(StandIn)
 	}
 	l.executor = exec.New(c.Target)
@@ -76,7 +83,7 @@ func (l *Loop) Pipelines() bool { return l.traits.Pipelines }
 // Admit adds a new or a preempted Generation to the coming rounds, with the state of an earlier text if it can.
 func (l *Loop) Admit(g *Generation) error {
 	drafted := l.Drafter != nil && !g.off() && !g.PromptOnly
-	g.state, g.committed = l.prefixes.Find(g.Tokens[:g.reusable()], drafted)
+	g.state, g.committed = l.prefixes.Find(g.Salt, g.Tokens[:g.reusable()], drafted)
 	if g.committed == 0 {
 		state, err := l.newState(drafted)
 		if err != nil {
@@ -88,7 +95,18 @@ func (l *Loop) Admit(g *Generation) error {
 		g.Stats.ReusedTokens = g.committed
 	}
 	l.running = append(l.running, g)
+	l.begin(g)
 	return nil
+}
+
+// begin tells a Generation's session about its request.
+func (l *Loop) begin(g *Generation) {
+	if scoped, ok := g.state.Session.(draft.Scoped); ok {
+		scoped.Begin(draft.Scope{Salt: g.Salt, Prompt: g.Prompt, Hint: g.Hint})
+	} else if len(g.Hint) > 0 && !l.warnedOfHint {
+		l.warnedOfHint = true
+		l.Warn("a request has an expected answer, which speeds nothing up without lookup: draft with ngram or recycle, or add lookup to the drafter")
+	}
 }
 
 func (l *Loop) newState(drafted bool) (prefix.State, error) {
@@ -99,8 +117,14 @@ func (l *Loop) newState(drafted bool) (prefix.State, error) {
 	session, err := l.Drafter.NewSession()
 	if err != nil {
 		sequence.Close()
+		return prefix.State{}, err
 	}
-	return prefix.State{Sequence: sequence, Session: session}, err
+	state := prefix.State{Sequence: sequence, Session: session}
+	if err := l.DraftInfo.CheckSession(session); err != nil {
+		state.Close()
+		return prefix.State{}, err
+	}
+	return state, nil
 }
 
 // Preempt takes a running Generation's state away between rounds. Once it is admitted again, it runs what the
@@ -134,8 +158,11 @@ func (l *Loop) FailAll(err error) {
 func (l *Loop) release(g *Generation, sound bool) {
 	l.running = slices.DeleteFunc(l.running, func(other *Generation) bool { return other == g })
 	keep := l.leavePipeline(g, sound && l.prefixes.Budget > 0)
+	if scoped, ok := g.state.Session.(draft.Scoped); ok {
+		scoped.End()
+	}
 	if keep {
-		l.prefixes.Keep(g.Tokens[:g.committed], g.state)
+		l.prefixes.Keep(g.Salt, g.Tokens[:g.committed], g.state)
 	} else {
 		g.state.Close()
 	}

@@ -14,6 +14,8 @@ import (
 // A Request is a specdec.Request that has been checked and encoded.
 type Request struct {
 	Prompt    []int32
+	Hint      []int32
+	Salt      string
 	MaxTokens int
 	// Stream decodes the answer, and is nil without a tokenizer.
 	Stream                *tokenizer.Stream

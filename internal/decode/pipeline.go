@@ -14,9 +14,12 @@ type pipeline struct {
 	queued exec.Result // of next, if that has members
 }
 
+// busy reports whether a pass is queued.
+func (p *pipeline) busy() bool { return len(p.next.members) > 0 }
+
 // adopt makes the queued pass a round's own, and returns nil if there is none. Nobody can join it.
 func (p *pipeline) adopt(current *pass) exec.Result {
-	if len(p.next.members) == 0 {
+	if !p.busy() {
 		return nil
 	}
 	*current, p.next = p.next, *current

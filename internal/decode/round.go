@@ -42,6 +42,9 @@ func (l *Loop) Round(ctx context.Context) error {
 	}
 	drafted := l.Now()
 	result, err := l.verify(ctx, queued)
+	if err == nil && queued == nil && !l.pipeline.busy() { // A pass that overlaps another keeps no logits.
+		err = l.observe(result, drafted)
+	}
 	if err != nil {
 		return l.failRound(err)
 	}
@@ -151,7 +154,7 @@ func (l *Loop) advance(m *member, now time.Time) {
 		l.release(g, true)
 	case !m.decodes && g.committed == l.checkpoint(g):
 		if fork, ok := g.state.Fork(g.committed); ok {
-			l.prefixes.Keep(g.Tokens[:g.committed], fork)
+			l.prefixes.Keep(g.Salt, g.Tokens[:g.committed], fork)
 		}
 	}
 }

@@ -30,6 +30,7 @@ type member struct {
 	endsText          bool // its last certain row is the text's last token so far, and so gives the next
 
 	firstRow, firstLogits int   // in the pass
+	anchorLogits          int   // likewise; those of its guesses follow
 	path                  []int // the rows to keep, counted from its first
 	settled               bool  // the path is committed
 	err                   error
@@ -132,6 +133,7 @@ func (m *member) addRows(b *exec.Batch) {
 		return
 	}
 	anchor := len(b.Rows) - 1
+	m.anchorLogits = len(b.Logits)
 	for _, node := range m.tree.Nodes[:m.guesses] {
 		parent := anchor + node.Parent - draft.Anchor
 		b.Rows = append(b.Rows, target.Row{

@@ -25,6 +25,9 @@ const (
 // A Controller serves one target and drafter on one device. Each round calls Guesses; then, unless that is 0,
 // Cut; and then Measure. Its zero value is ready.
 type Controller struct {
+	// Improves is whether the drafter learns while it rests, so that a verdict on it goes out of date.
+	Improves bool
+
 	odds odds
 	// Costs are in units of pace, which follows what slows all sizes alike: a longer context, a busy machine.
 	pass  curve
@@ -66,7 +69,8 @@ type plan struct {
 // A round that also runs a prompt is not measured, so it drafts only if measured rounds have shown a gain.
 func (c *Controller) Guesses(sequences int, prefill bool) int {
 	c.plan.open = false
-	if c.noteLoad(sequences); c.rest > 0 || prefill && !c.winning {
+	c.noteLoad(sequences)
+	if c.rest > 0 && (prefill || !c.checksAt(c.rest)) || prefill && !c.winning {
 		return 0
 	}
 	// Spare guesses let the surer trees take more of the pass, but take time to make.
@@ -95,9 +99,15 @@ func (c *Controller) Cut(keep []int, trees []*draft.Tree, fixed, room int, draft
 	}
 	familiar := max(firstRows, 2*c.pass.largest(), 2*fixed) - fixed
 	c.rank(trees, fixed, min(room, familiar))
+	clear(keep)
+	if c.rest > 0 && !c.promising() {
+		return
+	}
+	if c.rest > 0 {
+		c.rest, c.rested, c.tokens, c.spent = 0, c.round, 0, 0
+	}
 	c.plan.guesses = c.probe(c.best())
 	c.plan.cramped = c.plan.guesses == familiar
-	clear(keep)
 	for _, tree := range c.plan.order[:c.plan.guesses] {
 		keep[tree]++
 	}

@@ -10,6 +10,8 @@ const (
 	warmUp       = 4     // rounds before the drafter is judged
 	loadStep     = 1.4   // the change in the number of sequences that makes earlier verdicts stale
 	doubt        = 1.2   // how far a forecast may be too low
+	// A resting drafter that improves is checked this often, or as often as this share of the time allows.
+	checkEvery, checkBudget = 8, 0.005
 	// batchMargin is how clearly a drafter must win in a batch, where new prompts keep adding to its work.
 	batchMargin = 1.1
 	// Unless it wins by more than closeWin, a few plain rounds now and then keep their cost up to date.
@@ -18,7 +20,27 @@ const (
 )
 
 // Resting reports whether the next round's Guesses will be 0, unless the load changes.
-func (c *Controller) Resting() bool { return c.rest > 1 }
+func (c *Controller) Resting() bool { return c.rest > 1 && !c.checksAt(c.rest-1) }
+
+// checksAt reports whether a drafter that improves is asked for a draft with that many rounds of rest left.
+// Unless the draft is promising, none of it is verified, so that a check costs only the draft.
+func (c *Controller) checksAt(rest int) bool {
+	if !c.Improves {
+		return false
+	}
+	share := (c.draft*float64(c.sequences) + c.overhead) / c.pass.at(c.sequences)
+	return rest%max(checkEvery, int(share/checkBudget)) == 0
+}
+
+// promising reports whether some of the ranked guesses should win clearly.
+func (c *Controller) promising() bool {
+	for guesses := c.larger(0); guesses > 0; guesses = c.larger(guesses) {
+		if c.plan.gains[guesses]/c.cost(guesses) > closeWin*c.wanted(c.plan.fixed) {
+			return true
+		}
+	}
+	return false
+}
 
 // trial is the rounds that a drafter gets before it can be rested. A batch teaches more in one, and loses more by it.
 func (c *Controller) trial() int { return min(warmUp, max(2, 2*warmUp/c.sequences)) }

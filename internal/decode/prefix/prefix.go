@@ -69,23 +69,24 @@ type Store struct {
 
 type entry struct {
 	State
+	salt   string
 	tokens []int32
 	size   int
 	shared int // with the prompt in hand
 }
 
-// Keep takes over the state after tokens.
-func (s *Store) Keep(tokens []int32, state State) {
+// Keep takes over the state after tokens. Only a text with the same salt finds it again.
+func (s *Store) Keep(salt string, tokens []int32, state State) {
 	if !state.Forkable() || len(tokens) == 0 || state.bytes() > s.Budget {
 		state.Close()
 		return
 	}
 	if twin := slices.IndexFunc(s.entries, func(e *entry) bool {
-		return (e.Session == nil) == (state.Session == nil) && slices.Equal(e.tokens, tokens)
+		return e.salt == salt && (e.Session == nil) == (state.Session == nil) && slices.Equal(e.tokens, tokens)
 	}); twin >= 0 {
 		s.drop(twin)
 	}
-	kept := &entry{State: state, tokens: slices.Clone(tokens), size: state.bytes()}
+	kept := &entry{State: state, salt: salt, tokens: slices.Clone(tokens), size: state.bytes()}
 	s.entries, s.bytes = append(s.entries, kept), s.bytes+kept.size
 	for s.bytes > s.Budget || len(s.entries) > maxEntries {
 		s.drop(0)
@@ -93,10 +94,14 @@ func (s *Store) Keep(tokens []int32, state State) {
 }
 
 // Find returns a new state for the longest start of tokens that it can, and that start's length, or 0.
-func (s *Store) Find(tokens []int32, withSession bool) (State, int) {
+func (s *Store) Find(salt string, tokens []int32, withSession bool) (State, int) {
 	var matches []*entry
 	for _, e := range slices.Backward(s.entries) {
-		if e.shared = commonLength(e.tokens, tokens); e.shared > 0 && (e.Session != nil || !withSession) {
+		if e.salt != salt || e.Session == nil && withSession {
+			continue
+		}
+		e.shared = commonLength(e.tokens, tokens)
+		if e.shared > 0 {
 			matches = append(matches, e)
 		}
 	}
