@@ -16,17 +16,30 @@ type merger struct {
 
 // merge mixes the two drafters' chances step by step along the chain, and keeps the likeliest nodes.
 func (m *merger) merge(r draft.Request, chain []draft.Node) {
-	m.all.Nodes = append(m.all.Nodes[:0], r.Tree.Nodes...)
-	for i, n := range m.all.Nodes {
-		if n.Parent < draft.Anchor || n.Parent >= i {
-			return // no tree: the verifier will say so
-		}
+	if len(chain) == 0 {
+		return
 	}
+	m.all.Nodes = append(m.all.Nodes[:0], r.Tree.Nodes...)
 	toSteps(m.all.Nodes)
 	toSteps(chain)
 	parent := draft.Anchor
 	for _, guess := range chain {
 		parent = m.favour(parent, guess.Token, guess.Chance)
+	}
+	toPaths(m.all.Nodes)
+	m.keepLikeliest(r)
+}
+
+// extend hangs a chain on a leaf, and keeps the likeliest nodes.
+func (m *merger) extend(r draft.Request, leaf int, chain []draft.Node) {
+	if len(chain) == 0 {
+		return
+	}
+	m.all.Nodes = append(m.all.Nodes[:0], r.Tree.Nodes...)
+	toSteps(m.all.Nodes)
+	toSteps(chain)
+	for _, guess := range chain {
+		leaf = m.all.Add(guess.Token, leaf, guess.Chance)
 	}
 	toPaths(m.all.Nodes)
 	m.keepLikeliest(r)
@@ -86,4 +99,24 @@ func toPaths(nodes []draft.Node) {
 			nodes[i].Chance *= nodes[n.Parent].Chance
 		}
 	}
+}
+
+func isTree(nodes []draft.Node) bool {
+	for i, n := range nodes {
+		if n.Parent < draft.Anchor || n.Parent >= i {
+			return false
+		}
+	}
+	return true
+}
+
+// likeliestLeaf follows each node's first child to the end. It returns the anchor for an empty tree.
+func likeliestLeaf(tree *draft.Tree) int {
+	leaf := draft.Anchor
+	for i, n := range tree.Nodes {
+		if n.Parent == leaf {
+			leaf = i
+		}
+	}
+	return leaf
 }

@@ -122,6 +122,36 @@ func TestBeside(t *testing.T) {
 	assert.Nil(t, fork, "the scripted session cannot fork")
 }
 
+func TestBesideContinuesTheDraftersGuesses(t *testing.T) {
+	const text = "abcdefgh 12"
+	d := ngram.Beside(scripted{{Token: 'a', Parent: draft.Anchor, Chance: 0.9}, {Token: 'b', Parent: 0, Chance: 0.8}, {Token: 'c', Parent: 1, Chance: 0.7}})
+	for _, branch := range []bool{false, true} {
+		assert.Equal(t, "abcdefg", spell(after(t, d, text, 7, branch)))
+	}
+	r := contract.Text{Tokens: []rune(text)}
+	shallow := r.Request(r.Session(t, d, len(text)-1), len(text)-1)
+	shallow.Depth = 4
+	assert.Equal(t, "abcd", spell(contract.Propose(t, d, shallow)))
+}
+
+func TestHints(t *testing.T) {
+	for name, d := range map[string]draft.Drafter{"alone": ngram.New(ngram.Options{}), "beside": ngram.Beside(scripted{})} {
+		t.Run(name, func(t *testing.T) { contract.RunHints(t, d) })
+	}
+}
+
+func TestEarlierAnswers(t *testing.T) {
+	remember := ngram.Options{Remember: true}
+	for name, d := range map[string]draft.Drafter{"alone": ngram.New(remember), "beside": ngram.BesideWith(scripted{}, remember)} {
+		t.Run(name, func(t *testing.T) { contract.RunMemory(t, d) })
+	}
+	for _, d := range []draft.Drafter{ngram.New(ngram.Options{}), ngram.Beside(scripted{})} {
+		contract.Serve(t, d, draft.Scope{Prompt: []rune("?")}, "abcdefgh")
+		assert.Empty(t, contract.Serve(t, d, draft.Scope{Prompt: []rune("!")}, "abcd"), "only an option switches memory on")
+		assert.False(t, d.Info().Remembers)
+	}
+}
+
 // BenchmarkPrompt indexes a prompt of one repeated token, the worst case of a naive search.
 func BenchmarkPrompt(b *testing.B) {
 	for _, n := range []int{1 << 12, 1 << 16, 1 << 20} {

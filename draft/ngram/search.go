@@ -4,11 +4,12 @@ import (
 	"slices"
 
 	"github.com/specdec/specdec/draft"
+	"github.com/specdec/specdec/draft/internal/lookup"
 )
 
 // A search follows matches forward. They vote for each next token, and part ways where they disagree.
 type search struct {
-	matches  []match
+	matches  []lookup.Match
 	frontier []branch
 }
 
@@ -20,17 +21,19 @@ type branch struct {
 }
 
 // grow fills the request's tree, likeliest guess first.
-func (s *search) grow(r draft.Request, text []int32) {
+func (s *search) grow(r draft.Request) {
 	s.frontier = s.frontier[:0]
-	s.vote(text, draft.Anchor, branch{Node: draft.Node{Chance: 1}, voters: 1<<len(s.matches) - 1})
+	s.vote(draft.Anchor, branch{Node: draft.Node{Chance: 1}, voters: 1<<len(s.matches) - 1})
 	for len(s.frontier) > 0 && len(r.Tree.Nodes) < r.Guesses {
 		i := s.likeliest()
 		best := s.frontier[i]
-		if s.frontier = slices.Delete(s.frontier, i, i+1); !r.Branch {
+		s.frontier = slices.Delete(s.frontier, i, i+1)
+		if !r.Branch {
 			s.frontier = s.frontier[:0]
 		}
-		if node := r.Tree.Add(best.Token, best.Parent, best.Chance); best.depth < r.Depth {
-			s.vote(text, node, best)
+		node := r.Tree.Add(best.Token, best.Parent, best.Chance)
+		if best.depth < r.Depth {
+			s.vote(node, best)
 		}
 	}
 }
@@ -46,20 +49,19 @@ func (s *search) likeliest() int {
 }
 
 // vote adds a node's children to the frontier.
-func (s *search) vote(text []int32, node int, parent branch) {
+func (s *search) vote(node int, parent branch) {
 	first, total := len(s.frontier), float32(novelty)
 	for i, m := range s.matches {
-		if parent.voters>>i&1 == 0 {
+		token, goesOn := m.Token(parent.depth)
+		if !goesOn || parent.voters>>i&1 == 0 {
 			continue
 		}
-		// A match that reaches the end of the text goes on through its own guesses, as a loop would.
-		token := text[m.next+parent.depth%(len(text)-m.next)]
 		child := first + slices.IndexFunc(s.frontier[first:], func(b branch) bool { return b.Token == token })
 		if child < first {
 			child = len(s.frontier)
 			s.frontier = append(s.frontier, branch{Node: draft.Node{Token: token, Parent: node}, depth: parent.depth + 1})
 		}
-		votes := weight(m.length + parent.depth)
+		votes := weight(m.Length + parent.depth)
 		s.frontier[child].Chance += votes
 		s.frontier[child].voters |= 1 << i
 		total += votes
@@ -73,4 +75,4 @@ func (s *search) vote(text []int32, node int, parent branch) {
 const novelty = 2
 
 // weight is the votes of a match of some length.
-func weight(length int) float32 { return float32(min(length, longestMatch)) }
+func weight(length int) float32 { return float32(min(length, lookup.LongestMatch)) }

@@ -1,18 +1,43 @@
-package ngram
+package lookup
 
 import "slices"
 
 const (
 	orders         = 4 // the index has runs of 1, 2, 4 and 8 tokens
 	matchesByOrder = 8 // the most recent of each that are tried, which bounds a lookup
-	longestMatch   = 32
 	bucketBits     = 12
 )
 
-// A match is an earlier place where the text ended as it does now.
-type match struct {
-	next   int // the position of the token that followed
-	length int
+// LongestMatch is the length beyond which matches are not told apart.
+const LongestMatch = 32
+
+// An Origin says which text a Match lies in.
+type Origin uint8
+
+// The origins.
+const (
+	Own     Origin = iota // the request's prompt and answer
+	Hint                  // the answer that its caller expects
+	Earlier               // the answers of earlier requests
+)
+
+// A Match is a place where a text ended as the request's does now.
+type Match struct {
+	Origin Origin
+	Length int
+	rest   []int32 // what followed, which is never empty
+}
+
+// Token returns what followed the match after skipping some tokens, or false if its text has ended by then.
+// A match in the request's own text goes on through its own guesses, as a loop would.
+func (m Match) Token(skip int) (int32, bool) {
+	switch {
+	case m.Origin == Own:
+		return m.rest[skip%len(m.rest)], true
+	case skip >= len(m.rest):
+		return 0, false
+	}
+	return m.rest[skip], m.rest[skip] != separator
 }
 
 // An index links each position to the last one before it that ends a run with the same hash, as LZ77 does.
@@ -48,13 +73,14 @@ func (x *index) bucket(text []int32, order int) *int32 {
 	return &x.latest[order<<x.bits+int(hash>>(64-x.bits))]
 }
 
-// find appends the matches of a text that is one token longer than what is indexed.
-func (x *index) find(matches []match, text []int32, shortest int) []match {
-	for order := 0; order < orders && 1<<order < len(text); order++ {
-		end := int(*x.bucket(text, order))
+// find appends the matches of a query's end in a text that is longer than what is indexed.
+func (x *index) find(matches []Match, origin Origin, text, query []int32, shortest int) []Match {
+	first := len(matches)
+	for order := 0; order < orders && 1<<order < len(query) && x.latest != nil; order++ {
+		end := int(*x.bucket(query, order))
 		for tried := 0; end > 0 && tried < matchesByOrder; tried++ {
-			m := match{end, commonSuffix(text[:end], text)}
-			if m.length >= shortest && !slices.Contains(matches, m) {
+			m := Match{origin, commonSuffix(text[:end], query), text[end:]}
+			if m.Length >= shortest && !slices.ContainsFunc(matches[first:], func(other Match) bool { return len(other.rest) == len(m.rest) }) {
 				matches = append(matches, m)
 			}
 			end = int(x.earlier[end-1][order])
@@ -63,9 +89,9 @@ func (x *index) find(matches []match, text []int32, shortest int) []match {
 	return matches
 }
 
-func commonSuffix(short, long []int32) int {
+func commonSuffix(a, b []int32) int {
 	n := 0
-	for n < min(len(short), longestMatch) && short[len(short)-1-n] == long[len(long)-1-n] {
+	for n < min(len(a), len(b), LongestMatch) && a[len(a)-1-n] == b[len(b)-1-n] {
 		n++
 	}
 	return n
