@@ -42,10 +42,10 @@ func allocations() uint64 {
 
 // allocatingRounds lists the steady rounds that allocate, after earlier requests have let scratch memory
 // grow to its size.
-func allocatingRounds(t *testing.T, name string, speculation specdec.Speculation) (allocating []int) {
+func allocatingRounds(t *testing.T, name, draft string, speculation specdec.Speculation) (allocating []int) {
 	device := &clockedDevice{Backend: backend.Of(oneThreadDevice(t))}
 	model := openFixture(t, name, specdec.Options{Device: opaque.New[target.Device](backend.NewHandle(device))})
-	drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Draft: specdec.DraftLookup})
+	drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Draft: draft})
 	require.NoError(t, err)
 	decoder, err := specdec.NewDecoder(model, drafter, cold)
 	require.NoError(t, err)
@@ -54,8 +54,12 @@ func allocatingRounds(t *testing.T, name string, speculation specdec.Speculation
 
 	const firstRounds = 3 // They make the request's own lists.
 	ctx, steady, drafted := t.Context(), 0, 0
-	for _, speculation := range []specdec.Speculation{{Tree: 128}, speculation, speculation} {
-		generation, err := decoder.Start(specdec.Request{Prompt: "a", MaxTokens: 300, IgnoreEnd: true, Speculation: speculation})
+	for i, speculation := range []specdec.Speculation{{Tree: 128}, speculation, speculation} {
+		request := specdec.Request{Prompt: "a", MaxTokens: 300, IgnoreEnd: true, Speculation: speculation}
+		if draft == specdec.DraftRecycle { // It would guess a text that it has seen in too few rounds.
+			request.Sampling = specdec.Sampling{Temperature: 2, Seed: uint64(i)}
+		}
+		generation, err := decoder.Start(request)
 		require.NoError(t, err)
 		*device, allocating, steady, drafted = clockedDevice{Backend: device.Backend, clock: device.clock}, nil, 0, 0
 		for round := 0; !generation.Done(); round++ {
@@ -79,12 +83,18 @@ func allocatingRounds(t *testing.T, name string, speculation specdec.Speculation
 
 func TestASteadyRoundAllocatesNothing(t *testing.T) {
 	for _, name := range []string{"qwen3", "qwen3moe", "qwen35"} {
-		for _, speculation := range []specdec.Speculation{{Block: 1}, {}, {Tree: 8}} {
-			t.Run(fmt.Sprintf("%s, %+v", name, speculation), func(t *testing.T) {
+		for _, c := range []struct {
+			draft       string
+			speculation specdec.Speculation
+		}{
+			{specdec.DraftLookup, specdec.Speculation{Block: 1}}, {specdec.DraftLookup, specdec.Speculation{}}, {specdec.DraftLookup, specdec.Speculation{Tree: 8}},
+			{specdec.DraftRecycle, specdec.Speculation{}}, {specdec.DraftRecycle, specdec.Speculation{Tree: 8}},
+		} {
+			t.Run(fmt.Sprintf("%s, %+v", name, c), func(t *testing.T) {
 				// The count is the whole process's, so a run that the runtime has disturbed gets two more tries.
-				allocating := allocatingRounds(t, name, speculation)
+				allocating := allocatingRounds(t, name, c.draft, c.speculation)
 				for try := 0; try < 2 && len(allocating) > 0; try++ {
-					allocating = allocatingRounds(t, name, speculation)
+					allocating = allocatingRounds(t, name, c.draft, c.speculation)
 				}
 				assert.Empty(t, allocating)
 			})

@@ -9,6 +9,7 @@ import (
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/dflash"
 	"github.com/specdec/specdec/draft/ngram"
+	"github.com/specdec/specdec/draft/recycle"
 	"github.com/specdec/specdec/draft/standalone"
 	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/decode"
@@ -30,6 +31,8 @@ func (m *Model) OpenDrafter(ctx context.Context, options Options) (draft.Drafter
 		return nil, nil
 	case DraftLookup:
 		return ngram.New(ngram.Options{}), nil
+	case DraftRecycle:
+		return recycle.New(recycle.Options{}), nil
 	case DraftAuto:
 		return m.openAuto(ctx, options)
 	}

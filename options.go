@@ -27,7 +27,7 @@ type Options struct {
 	// ChatTemplate is Jinja source that replaces the model's own.
 	ChatTemplate string
 
-	// Draft is DraftAuto (the default), DraftNone, DraftLookup, or a model's name or path.
+	// Draft is DraftAuto (the default), DraftNone, DraftLookup, DraftRecycle, or a model's name or path.
 	Draft string
 	// Catalog, if set, is where DraftAuto looks first. It returns the name and folder of a drafter for the model, or
 	// false. bundled.Find, in package cmd/specdec/bundled, offers the drafters that come with this module.
@@ -36,7 +36,7 @@ type Options struct {
 	DraftWindow int
 	// DraftSink is how many of the first positions it sees besides its window.
 	DraftSink int
-	// Lookup lets a long match in the text so far join the drafter's trees as one more branch.
+	// Lookup lets a long match in the text so far join the drafter's trees as one more branch, and continue its guesses.
 	Lookup bool
 
 	// MaxRunning is how many requests an Engine decodes at once; 32 by default. Others wait.
@@ -59,9 +59,10 @@ type Options struct {
 
 // The values of Options.Draft that name no model.
 const (
-	DraftAuto   = "auto"  // a drafter from Options.Catalog, the model's published one, or else lookup
-	DraftNone   = "none"  // plain decoding
-	DraftLookup = "ngram" // what followed the same tokens earlier in the text
+	DraftAuto    = "auto"    // a drafter from Options.Catalog, the model's published one, or else lookup
+	DraftNone    = "none"    // plain decoding
+	DraftLookup  = "ngram"   // what followed the same tokens earlier in the text
+	DraftRecycle = "recycle" // what the target has ranked highest after the same tokens, with lookup
 )
 
 func (o Options) withDefaults() (Options, error) {

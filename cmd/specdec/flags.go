@@ -42,7 +42,7 @@ func (f *windowFlags) Validate() error {
 
 // draftFlags choose one drafter and its setting.
 type draftFlags struct {
-	Draft  string      `group:"Speculation" default:"auto" help:"auto, none, ngram, or a drafter's name or path."`
+	Draft  string      `group:"Speculation" default:"auto" help:"auto, none, ngram, recycle, or a drafter's name or path."`
 	Block  *int        `group:"Speculation" placeholder:"N" help:"Verify chains of N rows, anchor included, and switch the controller off."`
 	Tree   *int        `group:"Speculation" placeholder:"N" help:"Verify trees of N rows, likewise; 0 for chains."`
 	Window windowFlags `embed:""`
@@ -51,7 +51,7 @@ type draftFlags struct {
 func (f *draftFlags) Validate() error {
 	switch {
 	case f.Draft == "":
-		return errors.New("--draft is empty: use auto, none, ngram, or a drafter's name or path")
+		return errors.New("--draft is empty: use auto, none, ngram, recycle, or a drafter's name or path")
 	case f.Block != nil && *f.Block == 0:
 		return errors.New("--block counts the anchor, so it must be 1 or more")
 	}
