@@ -77,11 +77,12 @@ func (s *Server) run(ctx context.Context, requests []specdec.Request, add func(i
 // An answer gathers a call's chunks and sends them, as they come or at the end.
 type answer struct {
 	*call
-	events  eventStream
-	head    response
-	choices []progress
-	results []*specdec.Result
-	silent  int // choices without a chunk yet
+	tokenizer *specdec.Tokenizer
+	events    eventStream
+	head      response
+	choices   []progress
+	results   []*specdec.Result
+	silent    int // choices without a chunk yet
 }
 
 // progress is what a choice has gained and not yet sent.
@@ -95,7 +96,7 @@ type progress struct {
 func (s *Server) newAnswer(w http.ResponseWriter, c *call) *answer {
 	n := len(c.requests)
 	return &answer{
-		call: c, events: eventStream{w: w}, choices: make([]progress, n), results: make([]*specdec.Result, n), silent: n,
+		call: c, tokenizer: s.engine.Model().Tokenizer, events: eventStream{w: w}, choices: make([]progress, n), results: make([]*specdec.Result, n), silent: n,
 		head: response{ID: c.idPrefix + rand.Text(), Object: c.object, Created: time.Now().Unix(), Model: s.options.Name},
 	}
 }
@@ -164,6 +165,9 @@ func (a *answer) choice(index int, tokens []specdec.Token, first bool) choice {
 func (a *answer) finish() {
 	last := a.head
 	last.Choices, last.Usage, last.Metrics = append([]choice{}, a.take()...), newUsage(a.results, a.copies), newFigures(a.results...)
+	if a.predicted {
+		last.Usage.Prediction = newPredictionDetails(a.tokenizer.Encode(a.requests[0].Hint), a.results)
+	}
 	if !a.stream {
 		writeJSON(a.events.w, http.StatusOK, last)
 		return

@@ -21,6 +21,7 @@ type call struct {
 	requests    []specdec.Request // one for each choice
 	copies      int               // choices in a row that share a prompt
 	promptField string
+	predicted   bool
 
 	stream, tokenIDs         bool
 	finalUsage, runningUsage bool // of a stream
@@ -41,6 +42,9 @@ func (s *Server) readShared(f fields, c *call) specdec.Request {
 		MaxTokens: defaults.MaxTokens, Speculation: defaults.Speculation, Sampling: readSampling(f, defaults.Sampling),
 	}
 	f.flag("ignore_eos", &request.IgnoreEnd)
+	request.Hint, c.predicted = readPrediction(f)
+	salted := f.text("cache_salt", &request.CacheSalt)
+	f.require(!salted || request.CacheSalt != "", "cache_salt", "must not be empty; leave it out to share with other clients")
 	if raw := f.take("stop"); raw != nil {
 		var ok bool
 		request.Stop, ok = oneOrMany[string](raw)

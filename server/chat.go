@@ -67,8 +67,14 @@ func readMessage(f fields) (message specdec.Message) {
 	f.tolerate("tool_calls", "[]") // clients send answers back with these
 	f.tolerate("annotations", "[]")
 	f.finish()
-	if json.Unmarshal(content, &message.Content) == nil {
-		return message
+	message.Content = readContent(f, content, "\n")
+	return message
+}
+
+// readContent reads an object's content, which is a string or a list of parts to join.
+func readContent(f fields, content json.RawMessage, separator string) (text string) {
+	if json.Unmarshal(content, &text) == nil {
+		return text
 	}
 	var parts []json.RawMessage
 	f.require(json.Unmarshal(content, &parts) == nil, "content", "must be a string or a list of text parts")
@@ -76,8 +82,7 @@ func readMessage(f fields) (message specdec.Message) {
 	for i := 0; i < len(parts) && *f.err == nil; i++ {
 		texts = append(texts, readTextPart(f.object(fmt.Sprintf("content[%d]", i), parts[i])))
 	}
-	message.Content = strings.Join(texts, "\n")
-	return message
+	return strings.Join(texts, separator)
 }
 
 func readTextPart(f fields) (text string) {

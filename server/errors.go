@@ -54,6 +54,8 @@ func translate(err error, prompt string) *apiError {
 		return badField(prompt, "context_length_exceeded", "%v", err)
 	case isFault && slices.Contains([]string{"Prompt", "Tokens", "Messages"}, fault.Field):
 		return badField(prompt, "invalid_value", "%v", err)
+	case isFault && fault.Field == "Hint":
+		return badField("prediction.content", "invalid_value", "%v", err)
 	case isFault:
 		return badField(snakeCase(fault.Field), "invalid_value", "%v", err)
 	case errors.Is(err, specdec.ErrBusy):

@@ -33,6 +33,9 @@ func refusals() []refusal {
 	message := func(code, param string, value any) refusal {
 		return refusal{chatPath, object{"messages": []any{value}}, 400, code, "messages[0]" + param}
 	}
+	prediction := func(code, param string, value object) refusal {
+		return refusal{chatPath, with(ask("a"), object{"prediction": value}), 400, code, "prediction" + param}
+	}
 	return []refusal{
 		{chatPath, "", 400, "invalid_json", ""},
 		{chatPath, "null", 400, "invalid_json", ""},
@@ -58,6 +61,12 @@ func refusals() []refusal {
 		chat(unsupported, "tools", []object{{"type": "function"}}), chat(unsupported, "tool_choice", "required"),
 		chat(unsupported, "response_format", object{"type": "json_object"}), chat(unsupported, "store", true),
 		chat(unsupported, "chat_template", "x"), chat(unsupported, "Temperature", 1), chat(unsupported, "echo", true),
+		chat(invalid, "cache_salt", ""), chat(invalid, "cache_salt", 1), chat(invalid, "cache_salt", strings.Repeat("a", 1025)),
+		chat(invalid, "prediction", "a"), prediction(invalid, ".type", object{"content": "a"}),
+		prediction(invalid, ".content", object{"type": "content"}),
+		prediction(invalid, ".content", object{"type": "content", "content": strings.Repeat("a", 5000)}),
+		prediction(invalid, ".content[0].type", object{"type": "content", "content": []object{{"type": "image_url"}}}),
+		prediction(unsupported, ".x", object{"type": "content", "content": "a", "x": 1}),
 		message(invalid, "", 1), message(invalid, ".role", object{"role": "tool", "content": "a"}),
 		message(invalid, ".content", object{"role": "user"}),
 		message(unsupported, ".name", object{"role": "user", "content": "a", "name": "b"}),

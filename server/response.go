@@ -32,10 +32,11 @@ type choice struct {
 }
 
 type usage struct {
-	Prompt     int            `json:"prompt_tokens"`
-	Completion int            `json:"completion_tokens"`
-	Total      int            `json:"total_tokens"`
-	Details    *promptDetails `json:"prompt_tokens_details,omitempty"` // known only at the end
+	Prompt     int                `json:"prompt_tokens"`
+	Completion int                `json:"completion_tokens"`
+	Total      int                `json:"total_tokens"`
+	Details    *promptDetails     `json:"prompt_tokens_details,omitempty"` // known only at the end
+	Prediction *predictionDetails `json:"completion_tokens_details,omitempty"`
 }
 
 type promptDetails struct {
