@@ -23,11 +23,14 @@ type Options struct {
 	// Settings are tried for each drafter. The default is a chain of its trained block.
 	Settings []Setting
 	// Replay runs the target once a prompt and scores the drafters against that record. It gives the counts
-	// of a live run, and no times.
+	// of a live run, and no times. A drafter that learns from logits or earlier requests still runs on the target.
 	Replay bool
 	// Record, if set, is a folder in which a replay finds and keeps its record. It may be a capture with
 	// generated answers, which is only read.
 	Record string
+	// WarmUp, if any, are answered first by each drafter that remembers earlier requests, at each setting. Every
+	// prompt then begins with a copy of what that left. Without them, every prompt begins cold.
+	WarmUp []Suite
 }
 
 // plain is the variant of no drafter.
@@ -42,6 +45,7 @@ type contender struct {
 type evaluation struct {
 	*plan
 	contenders []contender
+	warmUp     *plan // nil if prompts begin cold
 	store      *store
 	total      int // units in the shard
 }
@@ -98,7 +102,7 @@ func (e *evaluation) enlist(o Options) error {
 	}
 	for _, drafter := range o.Drafters {
 		c := contender{drafter: drafter}
-		for _, v := range variantsOf(drafter, o.Settings) {
+		for _, v := range o.variantsOf(drafter) {
 			i := slices.IndexFunc(e.setup.Variants, func(other variant) bool { return other.label() == v.label() })
 			if i < 0 {
 				c.variants, e.setup.Variants = append(c.variants, v), append(e.setup.Variants, v)
@@ -110,7 +114,7 @@ func (e *evaluation) enlist(o Options) error {
 			e.contenders = append(e.contenders, c)
 		}
 	}
-	return nil
+	return e.planWarmUp(o.WarmUp)
 }
 
 func (o *Options) check(model *specdec.Model) error {
@@ -141,20 +145,26 @@ func (o *Options) check(model *specdec.Model) error {
 	return nil
 }
 
-func variantsOf(drafter draft.Drafter, settings []Setting) []variant {
+func (o *Options) variantsOf(drafter draft.Drafter) []variant {
 	if drafter == nil {
 		return []variant{plain}
 	}
+	settings := o.Settings
 	if len(settings) == 0 {
 		settings = []Setting{{}}
 	}
-	info := drafter.Info()
+	info, start := drafter.Info(), ""
+	if info.Remembers && len(o.WarmUp) > 0 {
+		start = startWarm
+	} else if info.Remembers {
+		start = startCold
+	}
 	variants := make([]variant, len(settings))
 	for i, setting := range settings {
 		if setting.Block == 0 && !setting.Controller {
 			setting.Block = min(max(info.Block, 1), specdec.MaxTree)
 		}
-		variants[i] = variant{cmp.Or(info.Name, "unnamed"), info.Digest, setting}
+		variants[i] = variant{cmp.Or(info.Name, "unnamed"), info.Digest, start, setting}
 	}
 	return variants
 }

@@ -10,28 +10,22 @@ import (
 
 const warmUpTokens = 24
 
-// A runner decodes at one variant. Its Decoder lasts, so that a controller keeps what it has measured.
-type runner struct {
-	variant
-	decoder *specdec.Decoder
-}
-
 // runLive answers one prompt at a time, plainly and at every variant.
 func (e *evaluation) runLive(ctx context.Context, units []unit) error {
-	var runners []runner
-	for _, c := range append([]contender{{variants: []variant{plain}}}, e.contenders...) {
-		for _, v := range c.variants {
-			decoder, err := newDecoder(e.model, c.drafter)
-			if err != nil {
-				return err
-			}
-			defer decoder.Close()
-			runners = append(runners, runner{v, decoder})
-		}
+	if len(units) == 0 {
+		return nil
+	}
+	runners, err := e.newRunners(ctx, append([]contender{{variants: []variant{plain}}}, e.contenders...))
+	defer runners.close()
+	if err != nil {
+		return err
 	}
 	warm := false
 	for _, u := range units {
 		d := e.begin(u)
+		if err := runners.rewind(); err != nil {
+			return err
+		}
 		var answers []answer
 		for t := e.next(d); t != nil; t = e.next(d) {
 			if !warm {
@@ -54,27 +48,18 @@ func (e *evaluation) runLive(ctx context.Context, units []unit) error {
 }
 
 // warmUp keeps first allocations and a device's compilation out of the times.
-func warmUp(ctx context.Context, runners []runner, request specdec.Request) error {
+func warmUp(ctx context.Context, runners runners, request specdec.Request) error {
 	request.MaxTokens = min(request.MaxTokens, warmUpTokens)
 	for _, r := range runners {
 		if _, _, err := r.run(ctx, request); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-func (r runner) run(ctx context.Context, request specdec.Request) (result *specdec.Result, pieces []string, err error) {
-	request.Speculation = r.speculation()
-	result, err = decode(ctx, r.decoder, request, func(chunk specdec.Chunk) error {
-		pieces = appendPieces(pieces, chunk)
-		return nil
-	})
-	return result, pieces, err
+	return runners.rewind() // No drafter may remember the answer that it is about to guess.
 }
 
 // timeTurn takes the first runner as plain. Another starts each time, so that drift favours none.
-func timeTurn(ctx context.Context, runners []runner, d *dialogue, t *turn) (answer, error) {
+func timeTurn(ctx context.Context, runners runners, d *dialogue, t *turn) (answer, error) {
 	results := make([]*specdec.Result, len(runners))
 	var pieces []string
 	for n := range runners {

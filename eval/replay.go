@@ -19,12 +19,18 @@ type replayer struct {
 	record *folder
 	layers []int // that any drafter needs
 	text   recorded
+	// live has the variants of the drafters that learn, which a record cannot teach.
+	live runners
 }
 
 func (e *evaluation) replay(ctx context.Context, units []unit, keepIn string) (err error) {
 	r := &replayer{evaluation: e, text: recorded{info: e.model.Target.Info()}}
+	var learners []contender
 	for _, c := range e.contenders {
-		if c.drafter != nil {
+		if learns(c.drafter) && len(units) > 0 {
+			learners = append(learners, c)
+			e.Note(c.variants[0].Draft + " learns from the target as it goes, so each of its settings runs on the model and not on the record")
+		} else if c.drafter != nil {
 			r.layers = append(r.layers, c.drafter.Info().Layers...)
 		}
 	}
@@ -43,6 +49,11 @@ func (e *evaluation) replay(ctx context.Context, units []unit, keepIn string) (e
 		return err
 	}
 	defer func() { err = errors.Join(err, r.record.close()) }()
+	r.live, err = e.newRunners(ctx, learners)
+	defer r.live.close()
+	if err != nil {
+		return err
+	}
 	b := batch{plan: e.plan, folder: r.record, record: true, done: func(d *dialogue) error {
 		if keepIn == "" {
 			defer r.record.dropStates(d)
@@ -53,6 +64,9 @@ func (e *evaluation) replay(ctx context.Context, units []unit, keepIn string) (e
 }
 
 func (r *replayer) score(ctx context.Context, d *dialogue) error {
+	if err := r.live.rewind(); err != nil {
+		return err
+	}
 	var answers []answer
 	for i := range d.turns {
 		t := &d.turns[i]
@@ -74,7 +88,11 @@ func (r *replayer) scoreTurn(ctx context.Context, d *dialogue, t *turn) (a answe
 		return a, err
 	}
 	for _, c := range r.contenders {
-		lanes, err := r.sweep(ctx, c, t)
+		score := r.sweep
+		if learns(c.drafter) {
+			score = r.runOnModel
+		}
+		lanes, err := score(ctx, c, t)
 		if err != nil {
 			return a, err
 		}
@@ -99,6 +117,25 @@ type lane struct {
 	generation *specdec.Generation
 	pieces     []string
 	result     *specdec.Result
+}
+
+// runOnModel decodes a turn at each setting of a drafter that learns.
+func (r *replayer) runOnModel(ctx context.Context, c contender, t *turn) (lanes []*lane, err error) {
+	for _, runner := range r.live {
+		if !slices.Contains(c.variants, runner.variant) {
+			continue
+		}
+		l := &lane{variant: runner.variant}
+		if l.result, l.pieces, err = runner.run(ctx, t.request); err != nil {
+			return nil, err
+		}
+		if !slices.Equal(l.result.Tokens, t.tokens) {
+			return nil, fmt.Errorf("%w; the plain answer is from %s, which may be out of date",
+				mismatch(l.variant, t.tokens, l.result.Tokens), r.record.path(indexFile))
+		}
+		lanes = append(lanes, l)
+	}
+	return lanes, nil
 }
 
 // sweep replays a turn at each of a drafter's settings.

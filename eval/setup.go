@@ -24,7 +24,10 @@ type setup struct {
 	decoding
 	Suites   []suiteInfo `json:"suites"`
 	Variants []variant   `json:"settings"`
-	Shard    Shard       `json:"shard,omitzero"`
+	WarmUp   []suiteInfo `json:"warm_up,omitempty"`
+	// Rehearsed is how many prompts of the suites are in the warm-up too.
+	Rehearsed int   `json:"prompts_in_warm_up,omitempty"`
+	Shard     Shard `json:"shard,omitzero"`
 }
 
 type modelInfo struct {
@@ -71,6 +74,8 @@ type suiteInfo struct {
 type variant struct {
 	Draft  string `json:"draft"`
 	Digest string `json:"digest,omitempty"`
+	// Start is cold or warm for a drafter that remembers earlier requests.
+	Start string `json:"start,omitempty"`
 	Setting
 }
 
@@ -83,9 +88,13 @@ func (s *setup) changes(other *setup) []string {
 	found.model(s.Model, other.Model)
 	found.decoding(s.decoding, other.decoding)
 	found.suites(s.Suites, other.Suites)
+	if !found.add("the number of warm-up suites", len(s.WarmUp), len(other.WarmUp)) {
+		found.suites(s.WarmUp, other.WarmUp)
+	}
 	if !found.add("the drafters or their settings", labels(s.Variants), labels(other.Variants)) {
 		for i, v := range s.Variants {
 			found.add("the weights or options of "+v.Draft, v.Digest, other.Variants[i].Digest)
+			found.add("the start of "+v.Draft, v.Start, other.Variants[i].Start)
 		}
 	}
 	return slices.Compact(found)

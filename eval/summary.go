@@ -21,6 +21,7 @@ func summarise(s *store) (*Report, error) {
 	if s.setup.Samples > 1 && s.setup.Temperature == 0 {
 		report.note("Decoding is greedy, so a prompt's %d samples are all the same text.", s.setup.Samples)
 	}
+	report.noteStarts()
 	for suite := range s.setup.Suites {
 		tallies, err := report.tallySuite(s, suite)
 		if err != nil {

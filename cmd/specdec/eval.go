@@ -21,10 +21,11 @@ type evalCmd struct {
 	Replay     bool        `help:"Run the target once a prompt and score every drafter against that: the live counts, and no times."`
 	Record     string      `placeholder:"DIR" help:"Keep the replay's record here, and reuse what is there. Implies --replay."`
 	JSON       bool        `name:"json" help:"Print report.json in place of the table."`
-	Draft      []string    `group:"Speculation" default:"auto" sep:"none" help:"auto, none, ngram, a drafter's name or path, or file:GUESSES.jsonl. May be repeated."`
+	Draft      []string    `group:"Speculation" default:"auto" sep:"none" help:"auto, none, ngram, recycle, a drafter's name or path, or file:GUESSES.jsonl. May be repeated."`
 	Block      []int       `group:"Speculation" placeholder:"N" help:"Rows of a chain, or of a tree's longest path, anchor included. The default is the trained block."`
 	Tree       []int       `group:"Speculation" placeholder:"N" help:"Rows of a tree; 0 for a chain. Each is tried with each block."`
 	Controller bool        `group:"Speculation" help:"Run under the controller, whose counts vary with timing. Unlike generate, it adds no lookup."`
+	WarmUp     []string    `group:"Speculation" sep:"none" placeholder:"FILE" help:"A suite that recycle answers first, whole. Each prompt then begins with that memory, and not cold. May be repeated."`
 	Window     windowFlags `embed:""`
 	Job        jobFlags    `embed:""`
 }
@@ -42,7 +43,9 @@ Examples:
 func (e *evalCmd) Validate() error {
 	switch {
 	case slices.Contains(e.Draft, "") || slices.Contains(e.Draft, guessesPrefix):
-		return errors.New("--draft is empty: use auto, none, ngram, a drafter's name or path, or file:GUESSES.jsonl")
+		return errors.New("--draft is empty: use auto, none, ngram, recycle, a drafter's name or path, or file:GUESSES.jsonl")
+	case slices.Contains(e.WarmUp, ""):
+		return errors.New("--warm-up is empty")
 	case slices.Contains(e.Block, 0):
 		return errors.New("--block counts the anchor, so it must be 1 or more")
 	case e.Job.Shard != "" && e.Out == "":
@@ -57,6 +60,10 @@ func (e *evalCmd) Run(ctx context.Context, c *console) error {
 		return evalError(err)
 	}
 	defer progress.clear()
+	warmUp, err := e.Job.readSuites(e.WarmUp, eval.SuiteOptions{Field: e.Job.Field})
+	if err != nil {
+		return evalError(err)
+	}
 	if e.Out == "" {
 		if job.Out, err = os.MkdirTemp("", "specdec-eval-"); err != nil {
 			return err
@@ -68,7 +75,7 @@ func (e *evalCmd) Run(ctx context.Context, c *console) error {
 		return err
 	}
 	defer model.Close()
-	options := eval.Options{Job: job, Settings: e.settings(), Replay: e.Replay || e.Record != "", Record: e.Record}
+	options := eval.Options{Job: job, Settings: e.settings(), Replay: e.Replay || e.Record != "", Record: e.Record, WarmUp: warmUp}
 	for _, name := range e.Draft {
 		drafter, err := e.openDrafter(ctx, model, name)
 		if err != nil {

@@ -61,17 +61,22 @@ func (f *jobFlags) job(c *console, out string) (job eval.Job, p *progress, err e
 			return job, p, err
 		}
 	}
-	for _, path := range orZero(f.Suite) {
-		suite, err := eval.ReadSuite(path, eval.SuiteOptions{Field: f.Field, Limit: f.Limit, Protocol: eval.Protocol(f.Protocol)})
+	job.Suites, err = f.readSuites(orZero(f.Suite), eval.SuiteOptions{Field: f.Field, Limit: f.Limit, Protocol: eval.Protocol(f.Protocol)})
+	return job, p, err
+}
+
+func (f *jobFlags) readSuites(paths []string, options eval.SuiteOptions) (suites []eval.Suite, err error) {
+	for _, path := range paths {
+		suite, err := eval.ReadSuite(path, options)
 		if err != nil {
-			return job, p, err
+			return nil, err
 		}
 		if f.NoWrapper {
 			suite.Wrapper = ""
 		}
-		job.Suites = append(job.Suites, suite)
+		suites = append(suites, suite)
 	}
-	return job, p, nil
+	return suites, nil
 }
 
 // logInterval is the least time between two lines of progress in a log.
