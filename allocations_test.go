@@ -3,6 +3,7 @@ package specdec_test
 import (
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"testing"
 	"time"
 
@@ -51,12 +52,13 @@ func allocatingRounds(t *testing.T, name, draft string, speculation specdec.Spec
 	require.NoError(t, err)
 	defer decoder.Close()
 	decoder.SetClock(func() time.Time { return device.clock })
+	debug.FreeOSMemory() // Otherwise the runtime returns earlier runs' memory meanwhile, and allocates to do so.
 
 	const firstRounds = 3 // They make the request's own lists.
 	ctx, steady, drafted := t.Context(), 0, 0
 	for i, speculation := range []specdec.Speculation{{Tree: 128}, speculation, speculation} {
 		request := specdec.Request{Prompt: "a", MaxTokens: 300, IgnoreEnd: true, Speculation: speculation}
-		if draft == specdec.DraftRecycle { // It would guess a text that it has seen in too few rounds.
+		if draft == specdec.DraftRecycle && i > 0 { // It would guess a text that it has seen in too few rounds.
 			request.Sampling = specdec.Sampling{Temperature: 2, Seed: uint64(i)}
 		}
 		generation, err := decoder.Start(request)

@@ -40,6 +40,16 @@ func TestEvalReportsARunForEachDrafterAndSetting(t *testing.T) {
 	}
 }
 
+func TestEvalSaysHowRecyclingBegan(t *testing.T) {
+	warmUp := filepath.Join(t.TempDir(), "other.txt")
+	require.NoError(t, os.WriteFile(warmUp, []byte("one\ntwo\nthree\nfour\n"), 0o600))
+	for want, arguments := range map[string][]string{"cold": {}, "warm, with its memory of 4 prompts of other": {"--warm-up", warmUp}} {
+		o := overTinySuite(t.Context(), "eval", append(arguments, "--draft", "recycle", "--tree", "8")...)
+		require.Zero(t, o.code, o.stderr)
+		assert.Contains(t, strings.Join(strings.Fields(o.stdout), " "), "recycle began each prompt "+want)
+	}
+}
+
 func TestShardsMergeAndPassTheGate(t *testing.T) {
 	evaluate := func(arguments ...string) string {
 		out := t.TempDir()
@@ -72,7 +82,7 @@ func TestSuiteCommandsExitCodes(t *testing.T) {
 	out := filepath.Join(t.TempDir(), "out")
 	for _, arguments := range []string{
 		"eval --block 0", "eval --tree 9999", "eval --shard 0/2 --out", "eval --shard 1/2", "eval --replay --controller",
-		"eval --protocol other", "eval --samples 0", "eval --raw --thinking", "eval --stop=",
+		"eval --protocol other", "eval --samples 0", "eval --raw --thinking", "eval --stop=", "eval --warm-up=",
 		"capture --out", "capture --layers 1,x --out", "capture --layers 3 --out", "capture --layers 1 --positions answer --out",
 	} {
 		words := strings.Fields(arguments)

@@ -2,6 +2,7 @@ package recycle
 
 import (
 	"math"
+	"slices"
 
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/internal/lookup"
@@ -31,7 +32,7 @@ type candidate struct {
 
 // hold returns the candidates, each with its share of the votes. They last until the next call.
 func (b *ballot) hold(s *session, text []int32, noise draft.Noise) []candidate {
-	b.candidates, b.unforeseen = b.candidates[:0], novelty
+	b.candidates, b.unforeseen = slices.Grow(b.candidates[:0], len(views)*width+lookup.MaxMatches), novelty
 	memory := s.memory()
 	b.countSuccessors(&memory.successors, recentOf(text))
 	b.matches = s.Find(b.matches, text, &memory.history, 1)

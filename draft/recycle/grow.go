@@ -14,7 +14,10 @@ type grower struct {
 }
 
 func (g *grower) grow(s *session, r draft.Request) {
-	g.frontier = g.frontier[:0]
+	if r.Guesses < 1 || r.Depth < 1 {
+		return
+	}
+	g.frontier, g.path = g.frontier[:0], slices.Grow(g.path[:0], r.Depth)
 	for node := draft.Anchor; len(r.Tree.Nodes) < r.Guesses; {
 		g.expand(s, r, node)
 		if len(g.frontier) == 0 {

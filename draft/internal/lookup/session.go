@@ -61,7 +61,8 @@ func (s *Session) Text(path []int32) []int32 {
 // Find returns the matches of the end of a Text with a path, reusing dst. The history may be nil.
 func (s *Session) Find(dst []Match, text []int32, history *History, shortest int) []Match {
 	s.index.extend(s.tokens)
-	dst = s.index.find(dst[:0], Own, text, text, shortest)
+	const texts = 4 // its own, the hint and the history's halves
+	dst = s.index.find(slices.Grow(dst[:0], texts*orders*matchesByOrder), Own, text, text, shortest)
 	dst = s.hint.find(dst, Hint, text, shortest)
 	if history != nil {
 		dst = history.find(dst, text, shortest)
