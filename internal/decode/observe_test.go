@@ -160,8 +160,9 @@ func TestAnObserverThatNeverHelpsCostsUnderThreePercent(t *testing.T) {
 func TestARestEndsSoonAfterAnObserverHasImproved(t *testing.T) {
 	for _, improves := range []int{40, 100, 250} {
 		chance := func(position int) float64 { return 0.02 + 0.9*float64(min(1, position/improves)) }
+		claimed := func(position int) float64 { return max(chance(position), 0.8-float64(position/8)) } // A costly start earns a long rest.
 		slow := func(rows int) float64 { return 1 + 0.4*float64(rows-1) }
-		l := &learner{simulation: &simulation{pass: slow, draft: 0.02, right: chance, claimed: chance}}
+		l := &learner{simulation: &simulation{pass: slow, draft: 0.02, right: chance, claimed: claimed}}
 		g, _ := l.run(t, Speculation{})
 		first := improves + slices.IndexFunc(g.Notes[improves:], func(n Note) bool { return n.Guessed })
 		assert.InDelta(t, improves+8, first, 8)
