@@ -25,6 +25,7 @@ func (m *Model) openAuto(ctx context.Context, options Options) (draft.Drafter, e
 	if m.Target == nil {
 		return nil, errNoTarget
 	}
+	options.lookupRemembers = true
 	var remarks []string
 	for _, c := range []candidate{
 		// Package adapt remembers no drafter for a model that has a trained one, so that one still comes first.
@@ -48,7 +49,7 @@ func (m *Model) openAuto(ctx context.Context, options Options) (draft.Drafter, e
 		remarks = []string{"no block drafter is known for " + m.Name}
 	}
 	m.explain(options, "drafting by n-gram lookup and recycled logits", remarks, true)
-	options.Draft = DraftLookup
+	options.Draft = DraftRecycle
 	return m.OpenDrafter(ctx, options)
 }
 

@@ -121,7 +121,7 @@ func TestAnyOpenedModelCaptures(t *testing.T) {
 
 func TestAutoLooksInTheCatalogFirst(t *testing.T) {
 	model := openFixture(t, "qwen3", specdec.Options{})
-	for found, want := range map[bool]string{true: "mine", false: "ngram"} {
+	for found, want := range map[bool]string{true: "mine", false: "recycle"} {
 		catalog := func(context.Context, *specdec.Model, func(string, int64, int64)) (string, fs.FS, error) {
 			return "mine", map[bool]fs.FS{true: os.DirFS(blockDrafter)}[found], nil
 		}

@@ -28,7 +28,7 @@ type Options struct {
 	// ChatTemplate is Jinja source that replaces the model's own.
 	ChatTemplate string
 
-	// Draft is DraftAuto (the default), DraftNone, DraftLookup, or a model's name or path.
+	// Draft is DraftAuto (the default), DraftNone, DraftLookup, DraftRecycle, or a model's name or path.
 	Draft string
 	// Catalog, if set, offers DraftAuto a drafter for the model: its name, and its folder or nil for none. It passes
 	// Progress on to anything that it downloads. bundled.Find, in cmd/specdec/bundled, has this module's own drafters.
@@ -37,7 +37,8 @@ type Options struct {
 	DraftWindow int
 	// DraftSink is how many of the first positions it sees besides its window.
 	DraftSink int
-	// Lookup lets a long match in the text so far join the drafter's trees as one more branch.
+	// Lookup lets a long match in the text so far join the drafter's trees as one more branch, and continue its guesses.
+	// With DraftAuto it also searches the answers to earlier requests.
 	Lookup bool
 
 	// MaxRunning is how many requests an Engine decodes at once; 32 by default. Others wait.
@@ -56,13 +57,17 @@ type Options struct {
 	// Warn, if set, gets advice for the user, such as that the drafter is hardly ever right. It may be called
 	// within a round, so it must not call any Engine on the same device.
 	Warn func(message string)
+
+	// lookupRemembers is set for DraftAuto alone, so that the counts of a named drafter do not depend on earlier requests.
+	lookupRemembers bool
 }
 
 // The values of Options.Draft that name no model.
 const (
-	DraftAuto   = "auto"  // the best drafter that can be found; Options.Warn is told which
-	DraftNone   = "none"  // plain decoding
-	DraftLookup = "ngram" // what followed the same tokens earlier in the text
+	DraftAuto    = "auto"    // the best drafter that can be found; Options.Warn is told which
+	DraftNone    = "none"    // plain decoding
+	DraftLookup  = "ngram"   // what followed the same tokens earlier in the text
+	DraftRecycle = "recycle" // what the target has ranked highest after the same tokens, with lookup
 )
 
 func (o Options) withDefaults() (Options, error) {
