@@ -17,6 +17,7 @@ import (
 
 var (
 	pairSuites = flag.String("suites", "", "files of prompts for BenchmarkPair, with commas between")
+	pairModel  = flag.String("model", defaultModel, "its target")
 	pairLimit  = flag.Int("limit", 20, "how many prompts of each it takes")
 	pairQuant  = flag.String("quant", "bf16", "the format of its weights")
 	pairTrees  = flag.Bool("trees", false, "whether it also times fixed trees")
@@ -32,13 +33,13 @@ type contender struct {
 	total, draft time.Duration
 }
 
-// BenchmarkPair times the default model and drafter as generate runs them: greedy, 256 tokens, first turns.
+// BenchmarkPair times a model and its default drafter as generate runs them: greedy, 256 tokens, first turns.
 // The settings take turns on each prompt, and must give the same tokens.
 func BenchmarkPair(b *testing.B) {
 	if *pairSuites == "" {
 		b.Skip("give -args -suites FILE,FILE")
 	}
-	flags := modelFlags{Model: defaultModel, Device: "cpu", Quant: *pairQuant, Threads: 2}
+	flags := modelFlags{Model: *pairModel, Device: "cpu", Quant: *pairQuant, Threads: 2}
 	model, err := flags.open(b.Context(), &console{stderr: io.Discard})
 	require.NoError(b, err)
 	defer model.Close()
