@@ -54,17 +54,35 @@ func (m *Model) openAuto(ctx context.Context, options Options) (draft.Drafter, e
 }
 
 func (m *Model) explain(options Options, choice string, remarks []string, improvable bool) {
-	info := m.Target.Info()
-	if _, found := known.Donor(info); improvable && info.Layers > 0 && (found || known.SameVocabularySize(info.Vocabulary, known.SmolLM2Tokens)) {
-		remarks = append(remarks, fmt.Sprintf("for a better drafter, run: specdec adapt --model %q --out DIR", m.Name))
+	if advice := m.advice(options); improvable && advice != "" {
+		remarks = append(remarks, "for a better drafter, "+advice)
 	}
 	options.Warn(strings.ReplaceAll(strings.Join(append([]string{choice}, remarks...), "; "), "\n", " "))
 }
 
-func (m *Model) openAdapted(ctx context.Context, options Options) (_ draft.Drafter, err error) {
-	if options.Draft, err = adapted.Find(m.Digest); options.Draft == "" {
+// advice says how the model could get a block drafter, if there is a way that has not just failed.
+func (m *Model) advice(options Options) string {
+	info := m.Target.Info()
+	_, published := dflash.Published(m.Name)
+	donor, found := known.Donor(info)
+	switch isBundled := known.IsBundled(m.Name, m.Digest); {
+	case isBundled && options.Catalog == nil:
+		return "set Options.Catalog to bundled.Find"
+	case isBundled || published || info.Layers == 0:
+		return ""
+	// A drafter that is wider than its new target would cost too much beside it.
+	case found && donor.Hidden <= info.Hidden, known.SameVocabularySize(info.Vocabulary, known.SmolLM2Tokens):
+		return fmt.Sprintf("run: specdec adapt --model %q --out DIR", m.Name)
+	}
+	return ""
+}
+
+func (m *Model) openAdapted(ctx context.Context, options Options) (draft.Drafter, error) {
+	folder, err := adapted.Find(m.Digest)
+	if folder == "" {
 		return nil, err
 	}
+	options.Draft = folder
 	return m.OpenDrafter(ctx, options)
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/specdec/specdec/draft/ngram"
 	"github.com/specdec/specdec/draft/recycle"
 	"github.com/specdec/specdec/draft/standalone"
+	"github.com/specdec/specdec/internal/adapted"
 	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/decode"
 	"github.com/specdec/specdec/internal/family"
@@ -81,6 +82,10 @@ func (m *Model) loadDrafter(name string, options Options, open func(models.Optio
 	files := checkpointOf(source)
 	if err := m.checkTokenizer(files); err != nil {
 		return nil, fmt.Errorf("drafter %s does not fit %s: %w", name, m.Name, err)
+	}
+
+	if record := adapted.RecordOf(files.Config); record.TargetDigest != "" && m.Digest != "" && record.TargetDigest != m.Digest {
+		options.Warn(fmt.Sprintf("drafter %s was adapted to %s, whose weights or their format differ from this model's", name, record.Target))
 	}
 
 	load := m.loadSmallModel

@@ -38,7 +38,7 @@ type Request struct {
 	// HintTokens is a hint that is already encoded, in place of Hint.
 	HintTokens []int32
 	// CacheSalt separates clients. Only requests with the same salt share cached prefixes and what the drafter
-	// remembers, so the speed of one tells nothing of another's text. The empty salt is one like any other.
+	// remembers, so no guess comes from another client's text. The empty salt is one like any other.
 	CacheSalt string
 
 	// MaxTokens limits the answer. 0 means until the context is full.

@@ -80,7 +80,7 @@ func (o Options) withDefaults() (Options, error) {
 }
 
 // Run writes a drafter for the model to Options.Out, which Options.Draft of package specdec then loads.
-// specdec.DraftAuto finds it too, unless this very model has a published or a bundled drafter.
+// specdec.DraftAuto finds it too, if it beats lookup and the model has no published or bundled drafter.
 //
 // The donor runs on the model's device, which nothing else may use meanwhile.
 // Memory does not depend on the number of tokens. If ctx ends, the work so far is saved.

@@ -1,6 +1,7 @@
 package adapt
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"path/filepath"
@@ -11,8 +12,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/internal/adapted"
 	"github.com/specdec/specdec/internal/backend/gputest"
+	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/ridge"
+	"github.com/specdec/specdec/internal/weight"
+	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
 
@@ -55,11 +61,24 @@ func TestAnAdaptedDrafterLoadsAndAutoFindsIt(t *testing.T) {
 		report, err := Run(t.Context(), model, o)
 		require.NoError(t, err)
 		assert.GreaterOrEqual(t, report.Tokens, o.Tokens)
-		entries, err := os.ReadDir(o.Out)
+		files, err := filepath.Glob(filepath.Join(o.Out, "[a-z]*"))
 		require.NoError(t, err)
-		assert.Len(t, entries, 2)
+		assert.Len(t, files, 2)
 
+		// A random drafter loses to lookup, so the run has not told auto of it.
 		plain, _, _ := generate(t, model, specdec.DraftNone)
+		require.Less(t, report.Acceptance, report.LookupAcceptance)
+		_, _, notes := generate(t, model, specdec.DraftAuto)
+		assert.Contains(t, notes[0], "recycled logits")
+		record, err := adapted.Read(o.Out)
+		require.NoError(t, err)
+		record.Acceptance = 99
+		require.NoError(t, (&run{Options: o, model: model}).remember(record))
+		record.Tokens--
+		require.ErrorContains(t, adapted.Remember(record, t.TempDir()), "fitted on more tokens")
+
+		_, _, notes = generate(t, open(t, fixture.WithConfig(t, name, map[string]any{"rms_norm_eps": 0.5}), nil), o.Out)
+		assert.Contains(t, notes[0], "differ from this model's")
 		tokens, drafted, notes := generate(t, model, specdec.DraftAuto)
 		assert.Equal(t, plain, tokens)
 		assert.Positive(t, drafted)
@@ -161,6 +180,56 @@ func TestWhatCannotWorkIsRefusedWithItsCause(t *testing.T) {
 		_, err := Run(t.Context(), model, o)
 		assert.ErrorContains(t, err, cause)
 	}
+}
+
+func TestARunThatEndsEarlyLeavesNothingInTheWay(t *testing.T) {
+	model, o := open(t, fixture.Dir("llama-odd"), nil), small(t)
+	o.Prompts = [][]specdec.Message{{}}
+	_, err := Run(t.Context(), model, o)
+	require.ErrorContains(t, err, "prompt 1")
+
+	ctx, cancel := context.WithCancel(t.Context())
+	o.Prompts, o.Note = nil, func(note string) {
+		if strings.HasPrefix(note, "measuring") {
+			cancel()
+		}
+	}
+	_, err = Run(ctx, model, o)
+	require.ErrorIs(t, err, context.Canceled)
+	assert.NoFileExists(t, filepath.Join(o.Out, configFile), "a map that was not measured must not load")
+
+	other, err := specdec.OpenModel(t.Context(), fixture.Dir("llama-odd"), specdec.Options{Threads: 1, ChatTemplate: "{{ messages[0].content }}"})
+	require.NoError(t, err)
+	defer other.Close()
+	_, err = Run(t.Context(), other, o)
+	require.ErrorContains(t, err, "another chat template")
+}
+
+func TestATokenThatTheDonorLacksFailsNoRequest(t *testing.T) {
+	dir, o := fixture.WithConfig(t, "qwen3", map[string]any{"vocab_size": 360}), small(t)
+	files, err := checkpoint.Open(fixture.Dir("qwen3"))
+	require.NoError(t, err)
+	defer files.Close()
+	tensors := map[string]weight.Tensor{}
+	for _, name := range files.Names() {
+		tensors[name], _ = files.Tensor(name)
+	}
+	const table = "model.embed_tokens.weight"
+	values, err := tensors[table].Floats()
+	require.NoError(t, err)
+	tensors[table] = ridge.Tensor(append(values, values[:60*64]...), 64)
+	var stored bytes.Buffer
+	require.NoError(t, checkpoint.WriteSafetensors(&stored, tensors))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, weightsFile), stored.Bytes(), 0o600))
+
+	_, err = Run(t.Context(), open(t, dir, nil), o)
+	require.NoError(t, err)
+	engine, err := specdec.Open(t.Context(), dir, specdec.Options{Threads: 1, Quant: models.Q8, Draft: o.Out})
+	require.NoError(t, err)
+	defer engine.Close()
+	result, err := engine.Complete(t.Context(), specdec.Request{Tokens: []int32{1, 359, 2}, MaxTokens: 6, IgnoreEnd: true, Speculation: specdec.Speculation{Block: 4}})
+	require.NoError(t, err)
+	assert.Positive(t, result.Stats.Drafted)
 }
 
 func TestLongPromptsAreSkippedAndCounted(t *testing.T) {

@@ -105,8 +105,7 @@ var baseModel = regexp.MustCompile(`(?m)^base_model:\s*(?:-\s*)?(\S.*)`)
 func (d *donor) checkDrafter(given string, vocabulary int) (string, error) {
 	files := d.drafterFiles
 	var config struct {
-		Vocabulary  int             `json:"vocab_size"`
-		Adapted     *adapted.Record `json:"specdec_adapted"`
+		Vocabulary  int `json:"vocab_size"`
 		Speculators struct {
 			Verifier struct {
 				Name string `json:"name_or_path"`
@@ -114,11 +113,11 @@ func (d *donor) checkDrafter(given string, vocabulary int) (string, error) {
 		} `json:"speculators_config"`
 	}
 	_ = json.Unmarshal(files.Config, &config) // Loading the drafter names any fault in it.
-	switch {
+	switch record := adapted.RecordOf(files.Config); {
 	case !family.IsBlockDrafter(files.Config):
 		return "", fmt.Errorf("%s is no block drafter", files.Name)
-	case config.Adapted != nil:
-		return "", fmt.Errorf("%s was itself adapted: start from %s", files.Name, config.Adapted.Drafter)
+	case record.Version != 0:
+		return "", fmt.Errorf("%s was itself adapted: start from %s", files.Name, record.Drafter)
 	case config.Vocabulary != 0 && !known.SameVocabularySize(config.Vocabulary, vocabulary):
 		return "", fmt.Errorf("the vocabularies differ: %s has %d tokens, and the model %d", files.Name, config.Vocabulary, vocabulary)
 	}

@@ -14,8 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gofrs/flock"
-
 	"github.com/specdec/specdec/internal/adapted"
 	"github.com/specdec/specdec/internal/journal"
 	"github.com/specdec/specdec/internal/ridge"
@@ -23,7 +21,7 @@ import (
 
 const (
 	configFile, weightsFile = "config.json", "model.safetensors"
-	lockFile                = "adapt.lock"
+	trialFolder             = stateFile + ".trial"
 	// The state file has a line of JSON and then the sums. It lasts until the drafter is measured.
 	stateFile    = "adapt.state"
 	stateVersion = 1
@@ -32,21 +30,14 @@ const (
 // A folder is Options.Out, locked against another run.
 type folder struct {
 	path string
-	lock *flock.Flock
+	lock io.Closer
 }
 
 func claim(path string) (*folder, error) {
-	if err := os.MkdirAll(path, 0o750); err != nil {
-		return nil, err
-	}
 	f := &folder{path: path}
-	if err := f.checkContents(); err != nil {
-		return nil, err
-	}
-	f.lock = flock.New(f.join(lockFile))
-	locked, err := f.lock.TryLock()
-	if err == nil && !locked {
-		err = fmt.Errorf("another run is writing to %s", path)
+	err := f.checkContents()
+	if err == nil {
+		f.lock, err = journal.Lock(path)
 	}
 	return f, err
 }
@@ -56,22 +47,28 @@ func (f *folder) join(name string) string { return filepath.Join(f.path, name) }
 // checkContents refuses a folder that holds anything but the work of a run.
 func (f *folder) checkContents() error {
 	entries, err := os.ReadDir(f.path)
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	_, unfinished := os.Stat(f.join(stateFile))
-	_, finished := adapted.Read(f.path)
-	foreign := func(e fs.DirEntry) bool { return e.Name() != lockFile && !strings.HasPrefix(e.Name(), stateFile) }
-	if i := slices.IndexFunc(entries, foreign); i >= 0 && unfinished != nil && finished != nil {
-		return fmt.Errorf("%s already holds %s: choose a new or empty folder", f.path, entries[i].Name())
+	_, finished := f.finished()
+	begun := slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == stateFile })
+	foreign := slices.IndexFunc(entries, func(e fs.DirEntry) bool {
+		return !strings.HasPrefix(e.Name(), ".") && !strings.HasPrefix(e.Name(), stateFile)
+	})
+	if foreign >= 0 && !begun && !finished {
+		return fmt.Errorf("%s already holds %s: choose a new or empty folder", f.path, entries[foreign].Name())
 	}
 	return nil
 }
 
-func (f *folder) release() {
-	_ = os.Remove(f.join(lockFile)) // A lock that is left behind stops nobody.
-	_ = f.lock.Unlock()
+// finished returns the Record of the folder's drafter, if it has one. Its config is the last file to be written.
+func (f *folder) finished() (adapted.Record, bool) {
+	record, err := adapted.Read(f.path)
+	return record, err == nil
 }
+
+// release drops the error, since the lock ends with the process anyway.
+func (f *folder) release() { _ = f.lock.Close() }
 
 // state is how far a run has come.
 type state struct {

@@ -3,6 +3,7 @@ package adapt
 import (
 	"bytes"
 	"context"
+	"os"
 
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/dflash"
@@ -50,12 +51,17 @@ func (r *run) asStored(weights []float32) weight.Tensor {
 	return weight.Tensor{Encoding: weight.BF16, Shape: []int{r.channels, r.inputs()}, Data: bytes.NewReader(weight.AppendBF16(nil, weights))}
 }
 
-// measure writes the folder and loads it as a user would.
+// measure writes a drafter aside, and loads it as a user would.
 func (r *run) measure(ctx context.Context, m adapted.Map, heldOut []text) (float64, error) {
-	if err := r.out.write(m, r.donor); err != nil {
+	trial := folder{path: r.out.join(trialFolder)}
+	if err := os.MkdirAll(trial.path, 0o750); err != nil {
 		return 0, err
 	}
-	source, err := models.Open(r.Out, models.Options{Device: r.donor.Device, Quant: r.model.Quant})
+	defer os.RemoveAll(trial.path)
+	if err := trial.write(m, r.donor); err != nil {
+		return 0, err
+	}
+	source, err := models.Open(trial.path, models.Options{Device: r.donor.Device, Quant: r.model.Quant})
 	if err != nil {
 		return 0, err
 	}

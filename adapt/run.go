@@ -10,7 +10,9 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/cpu"
@@ -48,13 +50,16 @@ type run struct {
 func newRun(model *specdec.Model, d *donor, out *folder, o Options) (_ *run, err error) {
 	r := &run{Options: o, model: model, info: model.Target.Info(), donor: d, out: out}
 	prompts, _ := json.Marshal(o.Prompts) // Messages are only strings.
+	// A base model has no template. Digits are left out, since some templates print the date.
+	template, _ := model.Tokenizer.Render([]specdec.Message{{Role: "user", Content: "a"}}, nil)
+	template = strings.Join(strings.FieldsFunc(template, unicode.IsDigit), "")
 	weights, _ := d.drafterFiles.Tensor(adapted.MapName)
 	r.channels = weights.Rows()
 	r.state = state{
 		Version: stateVersion, Taps: taps(d.drafter.Layers, d.Target.Info().Layers, r.info), Total: make([]float64, r.channels),
 		Setup: map[string]string{
 			"model": cmp.Or(model.Digest, model.Name), "weight format": string(model.Quant), "drafter": d.drafter.Digest, "donor": d.Digest,
-			"set of prompts": fmt.Sprintf("%x", sha256.Sum256(prompts)),
+			"set of prompts": fmt.Sprintf("%x", sha256.Sum256(prompts)), "chat template": fmt.Sprintf("%x", sha256.Sum256([]byte(template))),
 		},
 	}
 	if r.inputs() > maxInputs {
@@ -98,18 +103,32 @@ func (r *run) run(ctx context.Context) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	record, unfinished := adapted.Read(r.out.path)
-	if resumed || unfinished != nil {
+	record, finished := r.out.finished()
+	if resumed || !finished {
 		r.Note(fmt.Sprintf("adapting %s, which was trained for %s, to layers %v of %s", r.donor.drafter.Name, r.donor.Name, r.state.Taps, r.model.Name))
 		record, err = r.produce(ctx)
-	} else if err = r.out.checkSetup(record.Setup, r.state.Setup); err == nil && record.Tokens < r.Tokens {
-		err = fmt.Errorf("%s holds a finished drafter of only %d tokens: choose a new folder, or delete this one", r.Out, record.Tokens)
+	} else {
+		err = r.checkFinished(record)
 	}
 	if err != nil {
 		return nil, err
 	}
-	r.remember()
+	if why := r.remember(record); why != nil {
+		r.Note(fmt.Sprintf("auto will not take this drafter, because %v; to use it, name %s as the drafter", why, r.Out))
+	}
 	return &Report{record.Drafter, record.Donor, record.Tokens, record.Acceptance, record.LookupAcceptance}, nil
+}
+
+// checkFinished accepts a folder in which this run's work is already done.
+func (r *run) checkFinished(record adapted.Record) error {
+	if err := r.out.checkSetup(record.Setup, r.state.Setup); err != nil {
+		return err
+	}
+	if record.Tokens < r.Tokens {
+		return fmt.Errorf("%s holds a finished drafter of only %d tokens: choose a new folder, or delete this one", r.Out, record.Tokens)
+	}
+	r.Note(r.Out + " was finished by an earlier run")
+	return nil
 }
 
 func (r *run) produce(ctx context.Context) (adapted.Record, error) {
@@ -142,9 +161,12 @@ func (r *run) collect(ctx context.Context) error {
 	for r.state.Tokens < r.Tokens {
 		r.progress(r.state.Tokens)
 		texts, next, err := r.write(ctx, writer)
-		if err != nil {
+		if err != nil && r.state.Tokens > 0 {
 			// The sums are still those of whole waves.
-			return errors.Join(err, r.out.save(r.state, r.sums))
+			err = errors.Join(err, r.out.save(r.state, r.sums))
+		}
+		if err != nil {
+			return err
 		}
 		r.state.Prompts, r.state.Skipped = next, r.state.Skipped+next-r.state.Prompts-len(texts)
 		if err := r.add(texts); err != nil {
@@ -167,13 +189,16 @@ func (r *run) progress(done int) {
 	r.Progress(r.shown, r.Tokens)
 }
 
-// remember lets DraftAuto find the drafter, unless one was made for this very model.
-func (r *run) remember() {
+// remember lets DraftAuto find the drafter, or says why not.
+func (r *run) remember(record adapted.Record) error {
 	_, published := dflash.Published(r.model.Name)
-	isBundled := slices.ContainsFunc(known.BundledTargets(), func(t known.Target) bool { return t.Digest == r.model.Digest })
-	if published || isBundled || r.model.Digest == "" {
-		r.Note(fmt.Sprintf("to use the new drafter, name %s as the drafter; auto keeps its own choice for this model", r.Out))
-	} else if err := adapted.Remember(r.model.Digest, r.Out); err != nil {
-		r.Note(fmt.Sprintf("auto will not find the new drafter, so name %s as the drafter: %v", r.Out, err))
+	switch {
+	case published || known.IsBundled(r.model.Name, r.model.Digest):
+		return errors.New("the model has a drafter of its own")
+	case r.model.Digest == "":
+		return errors.New("the model has no digest to know it by")
+	case record.Acceptance <= record.LookupAcceptance:
+		return errors.New("it is no better than lookup")
 	}
+	return adapted.Remember(record, r.Out)
 }

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/specdec/specdec/internal/journal"
@@ -77,6 +78,20 @@ func (c changes) refusal(dir, contents string) error {
 func hasContent(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Size() > 0
+}
+
+// SavedDrafters names the drafters of the results in an evaluation's folder, or none if it has no readable results.
+func SavedDrafters(dir string) (names []string) {
+	var saved setup
+	if !hasContent(filepath.Join(dir, storeFolder, resultsFile)) || journal.ReadJSON(filepath.Join(dir, storeFolder, setupFile), formatVersion, &saved) != nil {
+		return nil
+	}
+	for _, v := range saved.Variants {
+		if v != plain && !slices.Contains(names, v.Draft) {
+			names = append(names, v.Draft)
+		}
+	}
+	return names
 }
 
 // readStore opens the store in an evaluation's folder for reading.

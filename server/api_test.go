@@ -52,7 +52,9 @@ func TestEveryFieldReachesTheEngine(t *testing.T) {
 }
 
 func TestAStreamAddsUpToTheWholeAnswer(t *testing.T) {
-	r := start(t, "llama", specdec.Options{PrefixBytes: -1}, Options{Defaults: specdec.Request{Speculation: specdec.Speculation{Block: 4}}})
+	// Lookup learns nothing from earlier requests, so the counts of a repeated one are the same.
+	engine := specdec.Options{Draft: specdec.DraftLookup, PrefixBytes: -1}
+	r := start(t, "llama", engine, Options{Defaults: specdec.Request{Speculation: specdec.Speculation{Block: 4}}})
 	common := object{"temperature": 1, "seed": 3, "n": 2, "return_token_ids": true, "stop": []string{"e", "zz"}, "max_tokens": 60}
 	for name, test := range map[string]struct {
 		path string

@@ -69,7 +69,7 @@ func (a *adaptCmd) Run(ctx context.Context, c *console) error {
 	case a.JSON:
 		return c.printJSON(report)
 	}
-	_, err = fmt.Fprintf(c.stdout, "Wrote %s, fitted on %d tokens.\nOn held-out text it gives %.2f tokens a round, and lookup gives %.2f.\n",
+	_, err = fmt.Fprintf(c.stdout, "The drafter in %s was fitted on %d tokens.\nOn held-out text it gives %.2f tokens a round, and lookup gives %.2f.\n",
 		inert(a.Out), report.Tokens, report.Acceptance, report.LookupAcceptance)
 	return err
 }

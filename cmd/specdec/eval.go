@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/eval"
 )
@@ -86,6 +87,14 @@ func (e *evalCmd) Run(ctx context.Context, c *console) error {
 		}
 		options.Drafters = append(options.Drafters, drafter)
 	}
+	if i := slices.Index(e.Draft, specdec.DraftAuto); i >= 0 {
+		if name := earlierChoice(eval.SavedDrafters(job.Out), options.Drafters, i); name != "" {
+			c.note(fmt.Sprintf("%s was begun with %s, so auto goes on with that", e.Out, name))
+			if options.Drafters[i], err = e.openDrafter(ctx, model, name); err != nil {
+				return err
+			}
+		}
+	}
 	report, err := eval.Evaluate(ctx, model.Model, options)
 	if progress.clear(); err != nil {
 		if ctx.Err() != nil && e.Out != "" {
@@ -98,6 +107,20 @@ func (e *evalCmd) Run(ctx context.Context, c *console) error {
 	}
 	c.note("the report is " + filepath.Join(e.Out, "report.html"))
 	return nil
+}
+
+// earlierChoice names what auto took when saved results were begun, if that is not today's choice. A release or an
+// adapted drafter may have changed it since.
+func earlierChoice(saved []string, drafters []draft.Drafter, auto int) string {
+	if len(saved) == 0 || slices.Contains(saved, drafters[auto].Info().Name) {
+		return ""
+	}
+	for _, name := range saved {
+		if !slices.ContainsFunc(drafters, func(d draft.Drafter) bool { return d != nil && d.Info().Name == name }) {
+			return name
+		}
+	}
+	return specdec.DraftLookup // Auto took the lookup that was also asked for by name.
 }
 
 // settings crosses the blocks with the trees.

@@ -78,6 +78,17 @@ func TestEvalRefusesToResumeWithAnotherWindow(t *testing.T) {
 	assert.Contains(t, o.stderr, "the weights or options of")
 }
 
+func TestAutoResumesWithTheDrafterThatBeganAFolder(t *testing.T) {
+	for _, resuming := range [][]string{nil, {"--draft", "auto", "--draft", "ngram"}} {
+		common := []string{"--replay", "--json", "--out", t.TempDir()}
+		first := overTinySuite(t.Context(), "eval", append(common, "--draft", "ngram")...)
+		require.Zero(t, first.code, first.stderr)
+		again := overTinySuite(t.Context(), "eval", append(common, resuming...)...)
+		require.Zero(t, again.code, again.stderr)
+		assert.Equal(t, first.stdout, again.stdout)
+	}
+}
+
 func TestSuiteCommandsExitCodes(t *testing.T) {
 	out := filepath.Join(t.TempDir(), "out")
 	for _, arguments := range []string{

@@ -56,7 +56,8 @@ func (l *shortlist) suits(s *session, anchor int32) bool {
 			token = s.page(position).tokens[position%pageSlots]
 		}
 		searched++
-		if int(token) >= l.size && !slices.Contains(rare, token) {
+		// A fine-tune may have added tokens that an adapted drafter's head lacks.
+		if int(token) >= l.size && int(token) < s.drafter.vocabulary.size && !slices.Contains(rare, token) {
 			rare = append(rare, token)
 		}
 	}

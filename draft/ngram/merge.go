@@ -86,7 +86,8 @@ func toSteps(nodes []draft.Node) {
 		if n.Parent != draft.Anchor {
 			n.Chance /= nodes[n.Parent].Chance
 		}
-		if n.Chance = min(n.Chance, 1); !(n.Chance > 0) {
+		n.Chance = min(n.Chance, 1)
+		if !(n.Chance > 0) {
 			n.Chance = 0.5
 		}
 	}

@@ -154,7 +154,9 @@ func (e *entry) blend(row *entry, rate float32) {
 		i := slices.Index(e.tokens[:], token)
 		if i >= 0 {
 			share += e.shares[i]
-		} else if i = width - 1; share <= e.shares[i] {
+		} else if share > e.shares[width-1] {
+			i = width - 1
+		} else {
 			continue
 		}
 		for ; i > 0 && share > e.shares[i-1]; i-- {

@@ -20,9 +20,14 @@ func entryPath(digest string) (string, error) {
 	return filepath.Join(cache, "specdec", "adapted", digest+".json"), err
 }
 
-// Remember notes the folder of the latest drafter that was adapted to a target.
-func Remember(digest, folder string) error {
-	path, err := entryPath(digest)
+// Remember notes a drafter's folder for its target, unless one that was fitted on more tokens is still there.
+func Remember(record Record, folder string) error {
+	if earlier, _ := Find(record.TargetDigest); earlier != "" { // An entry that is broken is simply replaced.
+		if other, err := Read(earlier); err == nil && other.Tokens > record.Tokens {
+			return fmt.Errorf("%s was fitted on more tokens", earlier)
+		}
+	}
+	path, err := entryPath(record.TargetDigest)
 	if err != nil {
 		return err
 	}
@@ -42,7 +47,8 @@ func Find(digest string) (string, error) {
 		return "", nil
 	}
 	var e entry
-	if err := journal.ReadJSON(path, Version, &e); os.IsNotExist(err) {
+	err = journal.ReadJSON(path, Version, &e)
+	if os.IsNotExist(err) {
 		return "", nil
 	} else if err != nil {
 		return "", err
@@ -60,11 +66,15 @@ func Read(folder string) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	var config struct {
+	record := RecordOf(text)
+	return record, record.Check()
+}
+
+// RecordOf returns the Record in a config.json, or the zero one.
+func RecordOf(config []byte) Record {
+	var c struct {
 		Record Record `json:"specdec_adapted"`
 	}
-	if err := json.Unmarshal(text, &config); err != nil {
-		return Record{}, err
-	}
-	return config.Record, config.Record.Check()
+	_ = json.Unmarshal(config, &c) // Loading a drafter names any fault in its config.
+	return c.Record
 }

@@ -94,8 +94,12 @@ func (l *Loop) Admit(g *Generation) error {
 	if g.reported == 0 {
 		g.Stats.ReusedTokens = g.committed
 	}
+	err := Recovering(func() error { l.begin(g); return nil })
+	if err != nil {
+		l.release(g, false)
+		return err
+	}
 	l.running = append(l.running, g)
-	l.begin(g)
 	return nil
 }
 
@@ -159,7 +163,9 @@ func (l *Loop) release(g *Generation, sound bool) {
 	l.running = slices.DeleteFunc(l.running, func(other *Generation) bool { return other == g })
 	keep := l.leavePipeline(g, sound && l.prefixes.Budget > 0)
 	if scoped, ok := g.state.Session.(draft.Scoped); ok {
-		scoped.End()
+		// A request that is abandoned ends outside any round, where nothing else would recover.
+		err := Recovering(func() error { scoped.End(); return nil })
+		keep = keep && err == nil
 	}
 	if keep {
 		l.prefixes.Keep(g.Salt, g.Tokens[:g.committed], g.state)

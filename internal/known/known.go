@@ -3,6 +3,7 @@ package known
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/specdec/specdec/target"
@@ -41,6 +42,11 @@ func BundledTargets() []Target {
 		{"HuggingFaceTB/SmolLM2-360M-Instruct", "cf4782727e46f2170f87f2189c42a80c761bc6796978636d7a5482739b017e1e", 960, 32},
 		{"HuggingFaceTB/SmolLM2-1.7B-Instruct", "d7c88558703b31773d355cb9a3828d7c2adb52414dd18ee43fac52590eb424c3", 2048, 24},
 	}
+}
+
+// IsBundled reports whether a model is one of the BundledTargets, by its weights or as a copy.
+func IsBundled(name, digest string) bool {
+	return slices.ContainsFunc(BundledTargets(), func(t Target) bool { return t.Digest == digest || IsCopy(name, t.Name) })
 }
 
 // A Pair is a block drafter and the model that it was trained for.

@@ -48,7 +48,9 @@ func TestEachMapLoadsForItsTarget(t *testing.T) {
 func TestADonorOutOfReachCostsOnlySpeed(t *testing.T) {
 	t.Setenv("HF_HUB_CACHE", t.TempDir())
 	t.Setenv("HF_HUB_OFFLINE", "1")
-	info, note := auto(t, lookalike(t, known.BundledTargets()[2]))
+	model := lookalike(t, known.BundledTargets()[2])
+	model.Name = "my-SmolLM2-1.7B-Instruct-tune"
+	info, note := auto(t, model)
 	assert.Equal(t, specdec.DraftRecycle, info.Name)
 	assert.Contains(t, note, bundled.Model)
 	assert.Contains(t, note, "specdec adapt --model")

@@ -74,7 +74,8 @@ func (l *Lattice) Push(r draft.Request, tokens []int32, logProbs []float32) {
 func (l *Lattice) weigh(choices []Choice, position int) {
 	for i := range choices {
 		c := &choices[i]
-		if c.Chance = min(math.Exp(c.Chance), 1); math.IsNaN(c.Chance) { // from broken weights
+		c.Chance = min(math.Exp(c.Chance), 1)
+		if math.IsNaN(c.Chance) { // from broken weights
 			c.Chance = 0
 		}
 	}

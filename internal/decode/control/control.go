@@ -119,7 +119,8 @@ func (c *Controller) Cut(keep []int, trees []*draft.Tree, fixed, room int, draft
 // follow keeps a running mean that rises slowly and falls at once, since a draft after a prefill or a rest has
 // more to do, and noise only ever adds time. It reports whether the mean fell so.
 func follow(mean *float64, cost float64) (fell bool) {
-	if fell = cost < 0.7**mean; fell || *mean == 0 {
+	fell = cost < 0.7**mean
+	if fell || *mean == 0 {
 		*mean = cost
 	}
 	*mean += 0.2 * (min(cost, 1.5**mean) - *mean)
@@ -210,7 +211,8 @@ func (c *Controller) probe(guesses int) int {
 // that a plain round would not have taken. Leave out a round that is not typical.
 func (c *Controller) Measure(rows int, took, overhead time.Duration) {
 	seconds := max(took.Seconds(), 1e-9)
-	if c.round++; c.pace == 0 {
+	c.round++
+	if c.pace == 0 {
 		c.pace = seconds
 	}
 	// The pace and the size's cost share one surprise, so that neither can drift from the sizes that are not in use.
@@ -218,7 +220,8 @@ func (c *Controller) Measure(rows int, took, overhead time.Duration) {
 	if known := c.pass.measured(rows); known.count >= 2 && !known.stale(c.round) {
 		c.pace *= math.Pow(known.surprise(cost), 0.4)
 	}
-	if c.pass.add(rows, cost, c.round); c.plan.open {
+	c.pass.add(rows, cost, c.round)
+	if c.plan.open {
 		c.judge(seconds, overhead.Seconds())
 	} else if c.rest > 0 {
 		c.passRest()

@@ -60,7 +60,8 @@ func (c *Controller) noteLoad(sequences int) {
 	}
 	c.load, c.tokens, c.spent, c.strikes, c.loss = sequences, 0, 0, 0, 0
 	rate, known := c.history.forecast(sequences, &c.pass)
-	switch c.winning = known && rate > c.wanted(sequences); {
+	c.winning = known && rate > c.wanted(sequences)
+	switch {
 	case known && rate*doubt > c.wanted(sequences), !known && sequences == 1:
 		c.rest = 0
 	case !known: // the trial needs something to beat
@@ -90,8 +91,10 @@ func (c *Controller) judge(verifying, overhead float64) {
 	p.open = false
 
 	rate, wanted := c.tokens/c.spent, c.wanted(p.fixed)
-	if c.winning = rate > wanted; c.winning {
-		if c.strikes, c.loss = 0, 0; rate < closeWin*wanted && c.round-c.rested > plainEvery {
+	c.winning = rate > wanted
+	if c.winning {
+		c.strikes, c.loss = 0, 0
+		if rate < closeWin*wanted && c.round-c.rested > plainEvery {
 			c.rest = plainRounds
 		}
 		return
@@ -108,7 +111,8 @@ func (c *Controller) judge(verifying, overhead float64) {
 	if evident {
 		c.rest = int(float64(c.rest) * min(math.Sqrt(float64(c.sequences)), 4))
 	}
-	if c.strikes, c.loss = 0, 0; c.round-c.rested > plainEvery {
+	c.strikes, c.loss = 0, 0
+	if c.round-c.rested > plainEvery {
 		c.rest = max(c.rest, plainRounds)
 	}
 }

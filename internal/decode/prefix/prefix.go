@@ -44,7 +44,8 @@ func (s State) Fork(n int) (State, bool) {
 	}
 	fork := State{Sequence: sequence}
 	if s.Session != nil {
-		if fork.Session, err = s.Session.(draft.Forker).Fork(n); fork.Session == nil || err != nil {
+		fork.Session, err = s.Session.(draft.Forker).Fork(n)
+		if fork.Session == nil || err != nil {
 			sequence.Close()
 			return State{}, false
 		}
