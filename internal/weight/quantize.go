@@ -30,7 +30,7 @@ func SearchingQuantizer(bits int) Quantizer {
 // with a value that is not finite is NaN, so that damaged weights do not pass for sound ones.
 func (q Quantizer) Quantize(levels []byte, scales, x []float32) {
 	var tried [BlockValues]byte
-	centre := float32(int(1) << (q.Bits - 1))
+	centre := int32(1) << (q.Bits - 1)
 	for b := range len(x) / BlockValues {
 		block := (*[BlockValues]float32)(x[b*BlockValues:])
 		least, best := q.leastScale(block, centre), float32(0)
@@ -46,7 +46,7 @@ func (q Quantizer) Quantize(levels []byte, scales, x []float32) {
 }
 
 // leastScale gives the value of greatest magnitude the lowest level, which has no counterpart above the centre.
-func (q Quantizer) leastScale(block *[BlockValues]float32, centre float32) float32 {
+func (q Quantizer) leastScale(block *[BlockValues]float32, centre int32) float32 {
 	var extreme, zeroIfFinite float32
 	for _, v := range block {
 		zeroIfFinite += 0 * v
@@ -59,15 +59,16 @@ func (q Quantizer) leastScale(block *[BlockValues]float32, centre float32) float
 }
 
 // roundBlock rounds ties to even, and returns the squared error.
-func roundBlock(dst *[BlockValues]byte, block *[BlockValues]float32, scale, centre float32) (lost float32) {
+func roundBlock(dst *[BlockValues]byte, block *[BlockValues]float32, scale float32, centre int32) (lost float32) {
 	const magic = 3 << 22 // Adding this leaves a small number's nearest integer in the low bits.
 	var inverse float32
 	if scale != 0 {
 		inverse = 1 / scale
 	}
 	for i, v := range block {
-		level := int32(math.Float32bits(float32(min(max(v*inverse, -centre), centre-1))+magic) - math.Float32bits(magic))
-		dst[i], v = byte(level+int32(centre)), v-scale*float32(level)
+		level := int32(math.Float32bits(float32(v*inverse)+magic) - math.Float32bits(magic))
+		level = min(max(level, -centre), centre-1) // Go's limits cost far more on floats.
+		dst[i], v = byte(level+centre), v-scale*float32(level)
 		lost += v * v
 	}
 	return lost
