@@ -49,10 +49,12 @@ func (d *device) Attention(op backend.Attention) {
 			op.Layout.Dim, group, maxHeadDim, maxGroup)
 		return
 	}
-	want := tableKey{state: op.State, rows: op.K.Rows, keyHeads: op.Layout.Heads, window: op.Window, bidirectional: op.Bidirectional}
-	if _, queries, _ := attendKernel(op.Layout.Dim); group > 0 {
-		want.taskRows = queries / group
+	want := tableKey{
+		state: op.State, rows: op.K.Rows, keyHeads: op.Layout.Heads, group: group, dim: op.Layout.Dim,
+		window: op.Window, bidirectional: op.Bidirectional,
 	}
+	_, wideBytes := wideAttendKernel(op.Layout.Dim)
+	want.wideFits = !op.Layout.Exact && op.Layout.Dim <= maxWideDim && wideBytes <= d.stream.SharedBytes
 	plan := d.tableFor(want)
 	rotated := d.rotate(op, plan.at, heads)
 	if op.Out.Exists() {
@@ -115,10 +117,15 @@ func (d *device) attend(op backend.Attention, plan table, rotated rotateArgs) {
 	}
 
 	shape := blocks(op.Layout.Heads, 1, plan.tasks, threads)
-	if op.Layout.Exact {
+	switch {
+	case op.Layout.Exact:
 		shape.Grid[1] = int32(min(heads/op.Layout.Heads*op.Out.Rows, 8))
 		launch(d, exactAttendKernel, shape, args)
-	} else {
+	case plan.wide:
+		k, sharedBytes := wideAttendKernel(padded)
+		shape.Threads, shape.Shared = 2*wideQueries, int32(sharedBytes)
+		launch(d, k, shape, args)
+	default:
 		k, _, sharedBytes := attendKernel(padded)
 		shape.Shared = int32(sharedBytes)
 		launch(d, k, shape, args)
@@ -140,6 +147,17 @@ func attendKernel(dim int) (k kernel, queries, sharedBytes int) {
 	}
 	const recordBytes = 32
 	return k, queries, queries*(recordBytes+2*(cols+chunkPositions)) + sheets*chunkPositions*cols*2
+}
+
+const wideQueries, maxWideDim = 128, 128
+
+// wideAttendKernel also gives the shared memory for its three chunks of keys and values.
+func wideAttendKernel(dim int) (k kernel, sharedBytes int) {
+	k, cols := wideAttend128Kernel, 128
+	if dim <= 64 {
+		k, cols = wideAttend64Kernel, 64
+	}
+	return k, 3 * 2 * chunkPositions * cols * 2
 }
 
 const maxMoves = 16

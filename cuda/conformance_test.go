@@ -11,11 +11,10 @@ import (
 func (r rig) backend(tb testing.TB) backend.Backend { return r.open(tb) }
 
 func (r rig) options() []backendtest.Option {
-	options := []backendtest.Option{backendtest.Formats(backend.F32, backend.BF16)}
 	if r.emulated || testing.Short() {
-		options = append(options, backendtest.Small())
+		return []backendtest.Option{backendtest.Small()}
 	}
-	return options
+	return nil
 }
 
 func TestConformance(t *testing.T) {

@@ -1,4 +1,4 @@
-// Package cuda runs models on an NVIDIA GPU, Ampere or newer, in BF16 or F32.
+// Package cuda runs models on an NVIDIA GPU, Ampere or newer, with weights of 32, 16, 8 or 4 bits.
 //
 // It needs Linux and NVIDIA's driver, version 550 or newer, but no CUDA toolkit and no cgo.
 // Importing it makes a Linux program dynamically linked.
@@ -64,7 +64,7 @@ func open(library string, index int, portable bool) (*device, error) {
 	d := &device{
 		stream: stream, hopper: stream.Major == 9 && !portable, buffers: map[*buffer]struct{}{},
 		enoughBlocks: defaultEnoughBlocks, workspaceStep: defaultWorkspaceStep,
-		planner: planner{runningBlocks: 2 * stream.Multiprocessors},
+		planner: planner{multiprocessors: stream.Multiprocessors},
 	}
 	if err := d.loadKernels(); err != nil {
 		_ = stream.Close() // the first failure says more

@@ -1,15 +1,12 @@
 package cuda
 
 import (
-	"bytes"
-	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/weight"
 )
 
 func TestOpenSaysWhatIsMissing(t *testing.T) {
@@ -94,27 +91,6 @@ func TestAClosedDeviceRefuses(t *testing.T) {
 	d.Gate(x, x)
 	_, err = d.Read(x)
 	require.ErrorIs(t, err, errClosed)
-}
-
-func TestQuantisedWeightsAreRefusedUnlessExpanded(t *testing.T) {
-	d := newEmulator(t).open(t)
-	block := append([]byte{0x00, 0x3c}, bytes.Repeat([]byte{3}, 32)...) // a scale of 1
-	w := backend.Weights{Parts: []weight.Tensor{{Name: "w", Encoding: weight.Q8Zero, Shape: []int{1, 32}, Data: bytes.NewReader(block)}}}
-	_, err := d.Pack(w)
-	require.ErrorContains(t, err, "tensor w is stored as Q8_0")
-	require.ErrorIs(t, err, errors.ErrUnsupported)
-	w.Format = backend.Q4
-	_, err = d.Pack(w)
-	require.ErrorContains(t, err, "use bf16 or f32, or the CPU")
-
-	w.Format = backend.BF16
-	m, err := d.Pack(w)
-	require.NoError(t, err)
-	row := upload(t, d, make([]float32, 32), 32)
-	d.Embed(row, m, upload(t, d, []float32{0}, 1))
-	got, err := d.Read(row)
-	require.NoError(t, err)
-	assert.Equal(t, float32(3), got[31])
 }
 
 func TestOldGraphsAreDropped(t *testing.T) {

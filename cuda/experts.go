@@ -19,10 +19,10 @@ type mixArgs struct {
 func (d *device) Experts(op backend.Experts) {
 	gateUp, down, rows := op.GateUp.(*matrix), op.Down.(*matrix), op.In.Rows
 	d.settle()
-	if gateUp.experts > maxExperts || gateUp.exact != down.exact {
-		d.failf("a mixture needs at most %d experts, all in one format", maxExperts)
+	if gateUp.experts > maxExperts || gateUp.exact() != down.exact() {
+		d.failf("a mixture needs at most %d experts, all in F32 or none", maxExperts)
 	}
-	exact := gateUp.exact != 0
+	exact := gateUp.exact()
 	groups, logWeights := d.route(op, gateUp.experts, exact)
 	c, slots := cut{width: int(groups.width), teams: 2, splits: 1, ringBytes: halfRing, lead: usualLead}, int(groups.blocks*groups.width)
 

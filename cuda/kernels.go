@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/specdec/specdec/cuda/internal/driver"
 	"github.com/specdec/specdec/cuda/internal/kernels"
@@ -41,26 +42,50 @@ const (
 	deltaReplayKernel
 
 	// The rest have dynamic shared memory.
-	product16Kernel
-	product32Kernel
-	product64Kernel
-	product128Kernel
-	product256Kernel
-	foldedProductKernel
 	attend64Kernel
 	attend128Kernel
 	attend256Kernel
+	wideAttend64Kernel
+	wideAttend128Kernel
+	// The products on tensor cores follow, in the order of productShapes.
+	firstProductKernel
 
-	kernelCount
+	kernelCount = firstProductKernel + kernel(len(productShapes))
 )
 
+// A productShape is the bits of a kernel's weights and the rows that its blocks take.
+type productShape struct {
+	bits, width int
+	folded      bool
+}
+
+var productShapes = [...]productShape{
+	{16, 16, false}, {16, 32, false}, {16, 64, false}, {16, 128, false}, {16, 256, false}, {16, 128, true},
+	{8, 16, false}, {8, 32, false}, {8, 64, false}, {8, 128, false}, {8, 128, true},
+	{4, 16, false}, {4, 32, false}, {4, 64, false}, {4, 128, false}, {4, 128, true},
+}
+
+func (s productShape) kernel() kernel {
+	return firstProductKernel + kernel(slices.Index(productShapes[:], s))
+}
+
+func (s productShape) String() string {
+	if s.folded {
+		return fmt.Sprintf("product_%d_folded", s.bits)
+	}
+	return fmt.Sprintf("product_%d_%d", s.bits, s.width)
+}
+
 func (k kernel) String() string {
-	return [kernelCount]string{
+	if k >= firstProductKernel {
+		return productShapes[k-firstProductKernel].String()
+	}
+	return [firstProductKernel]string{
 		"prepare", "copy_runs", "gate", "stream", "pack", "embed", "product_exact", "product_exact_wide", "group", "mix",
 		"top_of_slices", "rest_of_slices", "top_of_rows",
 		"choose", "rotate", "rotate_any", "move_slots", "attend_exact", "merge", "merge_few", "conv", "conv_advance", "conv_replay", "block_conv",
 		"delta_prepare", "delta", "delta_finish", "delta_replay",
-		"product16", "product32", "product64", "product128", "product256", "product_folded", "attend64", "attend128", "attend256",
+		"attend64", "attend128", "attend256", "attend_wide64", "attend_wide128",
 	}[k]
 }
 
@@ -73,7 +98,7 @@ func (d *device) loadKernels() error {
 		err = d.stream.Load(image)
 	}
 	for k := kernel(0); k < kernelCount && err == nil; k++ {
-		d.functions[k], err = d.stream.Function(k.String(), d.stream.SharedBytes*int(flag(k >= product16Kernel)))
+		d.functions[k], err = d.stream.Function(k.String(), d.stream.SharedBytes*int(flag(k >= attend64Kernel)))
 	}
 	return err
 }

@@ -108,26 +108,31 @@ func TestALayerGivesTheSameBitsByEveryRoute(t *testing.T) {
 		if !r.emulated {
 			shapes, rows = [][4]int{{1024, 16, 4, 128}, {1600, 9, 3, 64}, {768, 8, 1, 256}}, 768
 		}
-		for _, s := range shapes {
-			d := r.open(t)
-			d.enoughBlocks = 2
-			input := noise(rand.New(rand.NewPCG(5, 6)), rows*s[0], 1)
-			l := newLayer(t, d, backend.BF16, s[0], s[1], s[2], s[3])
-			pages := l.newPages(rows + 100)
-			whole := l.run(pages, 0, chain(rows), input)
-			if !r.emulated {
-				exact := newLayer(t, d, backend.F32, s[0], s[1], s[2], s[3])
-				assert.Less(t, fixture.RelativeError(whole, exact.run(exact.newPages(rows), 0, chain(rows), input)), 0.02)
+		for _, c := range []struct {
+			format    backend.Format
+			tolerance float64
+		}{{backend.BF16, 0.02}, {backend.Q8, 0.04}, {backend.Q4, 0.3}} {
+			for _, s := range shapes {
+				d := r.open(t)
+				d.enoughBlocks = 2
+				input := noise(rand.New(rand.NewPCG(5, 6)), rows*s[0], 1)
+				l := newLayer(t, d, c.format, s[0], s[1], s[2], s[3])
+				pages := l.newPages(rows + 100)
+				whole := l.run(pages, 0, chain(rows), input)
+				if !r.emulated {
+					exact := newLayer(t, d, backend.F32, s[0], s[1], s[2], s[3])
+					assert.Less(t, fixture.RelativeError(whole, exact.run(exact.newPages(rows), 0, chain(rows), input)), c.tolerance)
+				}
+				checkChunks(t, l, pages, input, whole)
+				checkTree(t, l, pages, input, whole)
 			}
-			checkChunks(t, l, pages, input, whole)
-			checkTree(t, l, pages, input, whole)
 		}
 	})
 }
 
 func checkChunks(t *testing.T, l *layer, pages []backend.Buffer, input, whole []float32) {
 	for i, rows := range []int{1, 17, 40, 100, 5} {
-		l.planner.runningBlocks = []int{1000, 2}[i%2] // with few, a block folds several chunks
+		l.planner.multiprocessors = []int{500, 1}[i%2] // with few, a block folds several chunks
 		if i == 4 {
 			l.between = l.settle
 			defer func() { l.between = func() {} }()

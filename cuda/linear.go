@@ -35,13 +35,13 @@ func (d *device) Linear(op backend.Linear) {
 		return
 	}
 	args := productArgs{weights: m.weights, rows: int32(rows)}
-	if h := d.handoff; h.tensor == op.In && h.operand.data != 0 && m.exact == 0 && !op.Norm.Weight.Exists() {
+	if h := d.handoff; h.tensor == op.In && h.operand.data != 0 && !m.exact() && !op.Norm.Weight.Exists() {
 		args.in, d.handoff = h.operand, (handoff{})
 		if op.LastUse {
 			d.spareStore()
 		}
 	} else {
-		args.in = d.prepareOperand(rows, d.reading(op.In, op.Norm), m.exact != 0)
+		args.in = d.prepareOperand(rows, d.reading(op.In, op.Norm), m.exact())
 	}
 	c := d.cutFor(m.weights, rows)
 	splits := c.outputs()
@@ -49,7 +49,7 @@ func (d *device) Linear(op backend.Linear) {
 	switch {
 	case m.gated != 0:
 		args.bias = addressOf(op.Bias)
-		if m.exact == 0 {
+		if !m.exact() {
 			args.next = d.newOperand(d.spareOperand(args.in), rows, op.Out.Cols, false)
 			d.handoff = handoff{tensor: op.Out, operand: args.next}
 		}
@@ -71,7 +71,7 @@ func (d *device) spareStore() {
 	case h == nil:
 	case h.kernel == mergeKernel || h.kernel == mergeFewKernel:
 		argumentsOf[attendArgs](h).out.data = 0
-	case h.kernel >= product16Kernel && h.kernel <= product256Kernel:
+	case h.kernel >= firstProductKernel:
 		argumentsOf[productArgs](h).out.data = 0
 	}
 }

@@ -17,18 +17,19 @@ type pass struct {
 
 // A tableKey is what a table depends on, besides the spans.
 type tableKey struct {
-	state, rows      int
-	taskRows, window int // taskRows is the most in one, and 0 if there are no queries
-	keyHeads         int
-	bidirectional    bool
-	lineage          bool
+	state, rows, window int
+	keyHeads, group     int // The group is 0 if there are no queries.
+	dim                 int
+	wideFits            bool
+	bidirectional       bool
+	lineage             bool
 }
 
 type table struct {
 	tableKey
 	workspace
-	at           address
-	tasks, parts int
+	plannedGrid
+	at address
 }
 
 func (d *device) Begin(spans []backend.Span) {
@@ -50,11 +51,11 @@ func (d *device) tableFor(want tableKey) table {
 	}
 	t := &p.tables[p.used]
 	p.used++
-	t.tableKey, t.tasks, p.words = want, 0, p.words[:0]
+	t.tableKey, t.plannedGrid, p.words = want, plannedGrid{}, p.words[:0]
 	if want.lineage {
 		p.writeLineage(want)
 	} else {
-		t.tasks, t.parts = d.planner.plan(&p.words, p.spans, want)
+		t.plannedGrid = d.planner.plan(&p.words, p.spans, want)
 	}
 	t.at = d.upload(&t.workspace, p.words).Plus(t.tasks * int(unsafe.Sizeof(task{})))
 	return *t

@@ -20,6 +20,8 @@ const (
 	wholeRing, prefillRing, halfRing = 226 << 10, 200 << 10, 98 << 10
 	// More than half keeps two blocks from landing on one multiprocessor, which could not feed both.
 	overHalf = 115 << 10
+	// A narrow quantised product gains more from leaving room for the kernels around it than from a longer ring.
+	quantisedRing, quantisedLead = 120 << 10, 2
 
 	usualLead     = 5
 	smallMatrix   = 4 << 20 // bytes that arrive in about a launch's time
@@ -57,12 +59,12 @@ func widthFor(rows int) int { return min(widest, max(narrowest, 1<<bits.Len(uint
 
 // divide makes as many blocks as can each have a multiprocessor. It gives 0 blocks for a matrix that needs more.
 func (w weights) divide() (blocks, teams, splits int) {
-	const shortest = 4 // steps of a split
+	const shortest = 4 // tiles of a split
 	teams, splits = 2, 1
 	for _, t := range [...]int{2, 3, 1} {
 		groups, s := ceilDiv(w.panels(), t), 1
 		if w.gated == 0 {
-			s = max(1, min(wantedBlocks/groups, w.steps()/shortest, maxSplits))
+			s = max(1, min(wantedBlocks/groups, int(w.tiles)/shortest, maxSplits))
 		}
 		if n := groups * s; n <= wantedBlocks && n > blocks+blocks/8 {
 			blocks, teams, splits = n, t, s
@@ -72,7 +74,7 @@ func (w weights) divide() (blocks, teams, splits int) {
 }
 
 func (d *device) cutFor(w weights, rows int) cut {
-	if w.exact != 0 {
+	if w.exact() {
 		return cut{splits: 1}
 	}
 	blocks, teams, splits := w.divide()
@@ -84,13 +86,19 @@ func (d *device) cutFor(w weights, rows int) cut {
 		if ceilDiv(rows, widest)*w.panels()/2 >= d.enoughBlocks {
 			c.teams, c.folded = 2, splits > 1
 		}
-		if !c.folded && c.teams == 2 && d.hopper && rows%(2*widest) == 0 {
+		if !c.folded && c.teams == 2 && d.hopper && !w.quantised() && rows%(2*widest) == 0 {
 			c.width *= 2
 		}
 	case blocks == 0:
 		c.ringBytes, c.leastBytes, c.lead = halfRing, 0, usualLead
 	case d.hopper && w.size() > smallMatrix:
-		c.lead, c.pace = math.MaxInt32, blocks*teams*tileBytes/bytesPerCycle
+		c.lead, c.pace = math.MaxInt32, blocks*teams*w.stepBytes()/bytesPerCycle
+		if w.quantised() {
+			c.pace /= 2
+		}
+		if w.quantised() && c.width == narrowest {
+			c.ringBytes, c.lead = quantisedRing, quantisedLead
+		}
 	}
 	return c
 }
@@ -118,19 +126,18 @@ func (d *device) launchExactProduct(args productArgs) {
 
 func (d *device) launchProduct(args productArgs, c cut) {
 	const teamThreads, fetchingThreads, barrierBytes, resultStride = 128, 64, 1024, panelChannels + 4
+	const inputAlignment = 1024
 	w, rows := args.weights, int(args.rows)
-	if w.exact != 0 {
+	if w.exact() {
 		d.launchExactProduct(args)
 		return
 	}
-	k, room := product16Kernel+kernel(bits.Len(uint(c.width/narrowest))-1), d.stream.SharedBytes-barrierBytes
-	if c.folded {
-		k = foldedProductKernel
-	}
+	k, room := productShape{int(w.bits), c.width, c.folded}.kernel(), d.stream.SharedBytes-barrierBytes
 	resultBytes := c.width * resultStride * backend.ElementBytes
 	teams := min(c.teams, room/resultBytes)
-	stageBytes := teams*tileBytes + c.width*stepCols*2
-	stages := min(min(c.ringBytes, room)/stageBytes, ceilDiv(w.steps(), c.outputs()))
+	stageBytes := roundUp(teams*w.stepBytes(), inputAlignment) + w.stepTiles()*c.width*stepCols*2
+	// A team may hold one stage while it waits for the next, so a ring of one would hang.
+	stages := min(max(2, min(c.ringBytes, room)/stageBytes), ceilDiv(w.steps(), c.outputs()))
 	shape := blocks(ceilDiv(rows, c.width), ceilDiv(w.panels(), teams), c.outputs(), teams*teamThreads+fetchingThreads)
 	shape.Shared = int32(barrierBytes + max(stages*stageBytes, teams*resultBytes, min(c.leastBytes, room)))
 	args.splits, args.stages, args.lead, args.pace = int32(c.splits), int32(stages), int32(c.lead), int32(c.pace)

@@ -66,6 +66,7 @@ inline unsigned __reduce_max_sync(unsigned, unsigned value) {
 
 inline char* dynamic_shared;
 inline char* shared_memory() { return dynamic_shared; }
+inline char* held_shared_memory() { return dynamic_shared; }
 inline void barrier_of_first(int) { fibers::block_barrier(); }  // the others end without it
 inline void pause(int) {}
 inline void release_next() {}
@@ -80,6 +81,20 @@ inline unsigned short to_bf16(float x) {
 inline unsigned to_f16_pair(float low, float high) {
   return bits_as<unsigned short>(_Float16(low)) | unsigned(bits_as<unsigned short>(_Float16(high))) << 16;
 }
+
+// A double holds the product exactly, and the sum too unless the terms lie very far apart.
+inline unsigned fma_bf16_pair(unsigned a, unsigned b, unsigned c) {
+  auto half = [&](int shift) {
+    auto widen = [&](unsigned x) { return double(__uint_as_float(x >> shift << 16)); };
+    const auto bits = bits_as<unsigned long long>(widen(a) * widen(b) + widen(c));
+    const unsigned long long rounded = (bits + (1ull << 44) - 1 + (bits >> 45 & 1)) >> 45 << 45;
+    return unsigned(to_bf16(float(bits_as<double>(rounded)))) << shift;
+  };
+  return half(0) | half(16);
+}
+
+inline unsigned both_halves(unsigned x, int half) { return (x >> 16 * half & 0xffff) * 0x10001; }
+inline unsigned mask_and_set(unsigned x, unsigned mask, unsigned set) { return (x & mask) | set; }
 
 inline void prefetch_line(const void* p) { (void)*static_cast<const volatile char*>(p); }
 
@@ -107,6 +122,8 @@ inline void await_all_but_last_copy_group() {
   for (auto [to, from] : copies[fibers::index()].due) copy_now(to, from);
   copies[fibers::index()].due.clear();
 }
+
+inline void publish_copies() {}
 
 inline void load_matrices(unsigned (&m)[4], const void* row) {
   const auto rows = fibers::exchange(*static_cast<const float4*>(row));

@@ -44,7 +44,7 @@ struct Block {
 
   float chunk_peaks[2 * TILES];
   Softmax totals[2 * TILES];
-  float sums[TILES][CHANNELS / 8][4] = {};
+  float sums[TILES][CHANNELS / 2];
 
   static DEVICE int query(int h) { return h * 8 + lane() / 4; }
 
@@ -54,8 +54,13 @@ struct Block {
       const bool wanted = i % DIM < a.pages.padded;
       copy_async(q.at(i / DIM, i % DIM), a.queries + u64(queries[i / DIM].source) * a.pages.slot_bytes() + (wanted ? i % DIM * 2 : 0), wanted);
     }
+  }
+
+  DEVICE void open_segment() {
 #pragma unroll
     for (int h = 0; h < 2 * TILES; h++) totals[h] = Softmax::empty();
+#pragma unroll
+    for (int i = 0; i < TILES * CHANNELS / 2; i++) sums[i / (CHANNELS / 2)][i % (CHANNELS / 2)] = 0;
   }
 
   DEVICE void score(float (&scores)[TILES][4][4]) const {
@@ -75,7 +80,7 @@ struct Block {
 
   DEVICE void mask(float (&scores)[TILES][4][4], const Task& t, int chunk) const {
     const int first = chunk * CHUNK + warp() * 32;
-    if (first >= t.all_from && first + 31 <= t.all_to && (first >= t.hidden_to || first + 32 <= t.hidden_from)) return;
+    if (seen_by_all(t, first, 32)) return;
 #pragma unroll
     for (int h = 0; h < 2 * TILES; h++) {
       const Query mine = queries[query(h)];
@@ -133,23 +138,24 @@ struct Block {
       const float2 factors = totals[h].fold({chunk_peaks[h], masses[h / 2][h % 2 * 2]});
 #pragma unroll
       for (int i = 0; i < CHANNELS / 4; i++) {
-        float& sum = sums[h / 2][i / 2][h % 2 * 2 + i % 2];
+        float& sum = sums[h / 2][i / 2 * 4 + h % 2 * 2 + i % 2];
         sum = Softmax::blend(factors, sum, later[h / 2][i / 2][h % 2 * 2 + i % 2]);
       }
     }
   }
 
-  DEVICE void store(const Attend& a) const {
+  DEVICE void close_segment(const Attend& a, const Task& t, bool earlier) {
     const int first = warp() * CHANNELS + lane() % 4 * 2;
 #pragma unroll
     for (int h = 0; h < 2 * TILES; h++) {
       const int part = queries[query(h)].part;
-      if (part < 0) continue;
-      if (first == 0) a.totals[part] = {totals[h].peak, totals[h].mass};
-      float2* to = reinterpret_cast<float2*>(a.sums + u64(part) * a.pages.padded + first);
+      if (part >= 0) totals[h] = store_segment(a, part, earlier, totals[h], sums[h / 2], h % 2, first);
+    }
+    if (earlier) __syncthreads();  // Every warp has read the old totals.
 #pragma unroll
-      for (int n = 0; n < CHANNELS / 8; n++)
-        if (first + n * 8 < a.pages.padded) to[n * 4] = {sums[h / 2][n][h % 2 * 2], sums[h / 2][n][h % 2 * 2 + 1]};
+    for (int h = 0; h < 2 * TILES; h++) {
+      const int part = queries[query(h)].part;
+      if (part >= 0 && first == 0) a.totals[part] = Total::of(totals[h], t.opens);
     }
   }
 
@@ -182,10 +188,9 @@ struct Block {
 
   // Committed positions are copied while the kernels before this one still run.
   DEVICE void attend(const Attend& a, const Task& t) {
-    auto unhidden = [&](int chunk) { return chunk * CHUNK >= t.hidden_from ? max(chunk, t.hidden_to / CHUNK) : chunk; };
-    int chunk = min(unhidden(t.oldest / CHUNK), max(t.oldest, t.newest) / CHUNK);
+    int chunk = first_chunk(t);
     const Query mine = Query::find(a, t, threadIdx.x);
-    const char* key = find_key(a, t, t.oldest, t.newest, chunk);
+    const char* key = find_key(a, t, t.oldest, t.newest, chunk * CHUNK + threadIdx.x);
     if ((chunk + 1) * CHUNK > t.length) await_previous();
     keys.load(a, key, 0);
     if (!CRAMPED) values.load(a, key, a.pages.value_offset());
@@ -196,13 +201,16 @@ struct Block {
     close_copies(true);
     await_all_but_last_copy_group();
     __syncthreads();
-    for (bool more = true; more;) {
-      const int next = unhidden(chunk + 1);
-      const char* next_key = find_key(a, t, t.oldest, t.newest, next);
-      attend_chunk(a, t, chunk, key, next_key, more = next * CHUNK <= t.newest);
-      chunk = next, key = next_key;
+    for (bool more = true, earlier = false; more; earlier = true) {
+      open_segment();
+      for (const int segment = chunk / SEGMENT; more && chunk / SEGMENT == segment;) {
+        const int next = unhidden(t, chunk + 1);
+        const char* next_key = find_key(a, t, t.oldest, t.newest, next * CHUNK + threadIdx.x);
+        attend_chunk(a, t, chunk, key, next_key, more = next * CHUNK <= t.newest);
+        chunk = next, key = next_key;
+      }
+      close_segment(a, t, earlier);
     }
-    store(a);
   }
 };
 

@@ -16,6 +16,12 @@ DEVICE char* shared_memory() {
 
 DEVICE unsigned shared_address(const void* p) { return unsigned(__cvta_generic_to_shared(p)); }
 
+// Gives shared_memory() as a value that the compiler must keep. It would otherwise read a slow special register
+// for it in every turn of a loop.
+DEVICE char* held_shared_memory() {
+  return static_cast<char*>(__cvta_shared_to_generic(__shfl_sync(0xffffffffu, shared_address(shared_memory()), 0)));
+}
+
 // On Hopper a kernel starts once its predecessor releases it. Until it has awaited that predecessor it writes
 // nothing, and reads only what no kernel of this pass writes.
 DEVICE void release_next() {
@@ -55,6 +61,24 @@ DEVICE unsigned to_f16_pair(float low, float high) {
   return pair;
 }
 
+DEVICE unsigned fma_bf16_pair(unsigned a, unsigned b, unsigned c) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+// Gives a pair of 16-bit values that are both the low half of x, or both its high half.
+DEVICE unsigned both_halves(unsigned x, int half) {
+  if (half) asm("{.reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {h, h};}" : "+r"(x));
+  else asm("{.reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {l, l};}" : "+r"(x));
+  return x;
+}
+
+// Gives x & mask | set in one instruction. The compiler would take two.
+DEVICE unsigned mask_and_set(unsigned x, unsigned mask, unsigned set) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(x) : "r"(mask), "r"(set));
+  return x;
+}
+
 DEVICE void prefetch_line(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 
 // Copies 16 bytes to shared memory, or zeros unless wanted.
@@ -65,6 +89,13 @@ DEVICE void copy_async(void* to, const void* from, bool wanted) {
 
 DEVICE void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 DEVICE void await_all_but_last_copy_group() { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
+
+// Lets warpgroup products read what this thread has copied, once it has passed a barrier.
+DEVICE void publish_copies() {
+#ifdef HOPPER
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
 
 // Loads four 8×8 matrices of 16-bit values. Each lane names one of their 32 rows.
 DEVICE void load_matrices(unsigned (&m)[4], const void* row) {
@@ -187,12 +218,44 @@ WGMMA(64, NAMES32, "%32,%33", SUMS32(0))
 WGMMA(128, NAMES64, "%64,%65", SUMS32(0), SUMS32(32))
 WGMMA(256, NAMES128, "%128,%129", SUMS32(0), SUMS32(32), SUMS32(64), SUMS32(96))
 
+// These take their first operand from registers, laid out as mma's. Without ADD they overwrite the sums.
+#define WGMMA_FRAGMENT(name, type, transposed, width, names, operands, ...)                                          \
+  template <bool ADD>                                                                                                \
+  DEVICE void name(float (&c)[width / 2], const unsigned (&a)[4], unsigned long long b) {                            \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." type "." type " {" names "}," operands        \
+                 ",1,1," #transposed ";"                                                                             \
+                 : __VA_ARGS__                                                                                       \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(ADD)));                               \
+  }
+WGMMA_FRAGMENT(wgmma_bf16, "bf16", 0, 16, NAMES8, "{%8,%9,%10,%11},%12,%13", SUMS8(0))
+WGMMA_FRAGMENT(wgmma_bf16, "bf16", 0, 32, NAMES16, "{%16,%17,%18,%19},%20,%21", SUMS16(0))
+WGMMA_FRAGMENT(wgmma_bf16, "bf16", 0, 64, NAMES32, "{%32,%33,%34,%35},%36,%37", SUMS32(0))
+WGMMA_FRAGMENT(wgmma_bf16, "bf16", 0, 128, NAMES64, "{%64,%65,%66,%67},%68,%69", SUMS32(0), SUMS32(32))
+WGMMA_FRAGMENT(wgmma_f16, "f16", 0, 128, NAMES64, "{%64,%65,%66,%67},%68,%69", SUMS32(0), SUMS32(32))
+WGMMA_FRAGMENT(wgmma_f16_transposed, "f16", 1, 64, NAMES32, "{%32,%33,%34,%35},%36,%37", SUMS32(0))
+
+// Describes the kth 16 rows of such a tile, for a product that sums over its rows.
+DEVICE unsigned long long describe_rows(const char* tile, unsigned k) {
+  return ((shared_address(tile) & 0x3ffff) >> 4 | 64u << 16) + 128 * k | 64ull << 32 | 1ull << 62;
+}
+
 // Keeps the compiler from moving uses of the sums across the asynchronous instructions.
 template <int N>
 DEVICE void pin(float (&c)[N]) {
 #pragma unroll
   for (int i = 0; i < N; i++) asm volatile("" : "+f"(c[i])::"memory");
 }
+
+// A group of warpgroup products lies between these two. The first comes after all writes to their registers.
+template <int N, int K>
+DEVICE void open_products(float (&c)[N], unsigned (&a)[K][4]) {
+  pin(c);
+#pragma unroll
+  for (int i = 0; i < 4 * K; i++) asm volatile("" : "+r"(a[i / 4][i % 4])::"memory");
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+DEVICE void close_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Starts c[64×2N] += a[64×64] · b[2N×64]ᵀ, across four warps. The sums are laid out as mma's are.
 template <int N>
@@ -201,7 +264,7 @@ DEVICE void warpgroup_multiply(float (&c)[N], const char* a, const char* b) {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
   for (int k = 0; k < 4; k++) wgmma(c, describe_tile(a, k), describe_tile(b, k));
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  close_products();
 }
 #endif
 

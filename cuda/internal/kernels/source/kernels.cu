@@ -12,5 +12,6 @@
 #include "keys.cuh"
 #include "attention.cuh"
 #include "attention_tiles.cuh"
+#include "attention_wide.cuh"
 #include "convolution.cuh"
 #include "delta.cuh"

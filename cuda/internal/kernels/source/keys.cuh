@@ -12,9 +12,8 @@ struct Pages {
   DEVICE int slot_bytes() const { return padded * (exact ? 4 : 2); }
   DEVICE int value_offset() const { return PAGE_SLOTS * slot_bytes(); }
 
-  DEVICE char* key(char* const* table, int head, int slot) const {
-    return table[slot / PAGE_SLOTS] + (u64(layer * heads + head) * 2 * PAGE_SLOTS + slot % PAGE_SLOTS) * slot_bytes();
-  }
+  DEVICE u64 key_offset(int head, int slot) const { return (u64(layer * heads + head) * 2 * PAGE_SLOTS + slot % PAGE_SLOTS) * slot_bytes(); }
+  DEVICE char* key(char* const* table, int head, int slot) const { return table[slot / PAGE_SLOTS] + key_offset(head, slot); }
 };
 
 // Members named for a list are its offset in the Plan.
@@ -34,7 +33,9 @@ struct alignas(16) Task {
   int oldest, newest;    // positions in the task
   int all_from, all_to;  // positions in sight of all its rows, unless hidden
   int hidden_from, hidden_to;
-  int part, unused[3];
+  int part;
+  int opens;  // Its part is the first of a segment.
+  int unused[2];
 };
 
 // A Plan is the host's table for one kind of attention in a pass. No kernel writes it.

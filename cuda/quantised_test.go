@@ -1,0 +1,63 @@
+package cuda
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/models"
+	"github.com/specdec/specdec/target"
+)
+
+func openWith(t *testing.T, name string, options specdec.Options) *specdec.Model {
+	model, err := specdec.OpenModel(t.Context(), name, options)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, model.Close()) })
+	return model
+}
+
+func logitsOf(t *testing.T, model target.Target, tokens ...int32) []float32 {
+	sequence, err := model.NewSequence()
+	require.NoError(t, err)
+	defer sequence.Close()
+	var pass target.Pass
+	for i, token := range tokens {
+		pass.Rows = append(pass.Rows, target.Row{Sequence: sequence, Token: token, Position: i, Parent: i - 1})
+		pass.Logits = append(pass.Logits, i)
+	}
+	out, err := model.Forward(t.Context(), pass)
+	require.NoError(t, err)
+	return out.Logits
+}
+
+func TestQuantisedFilesGiveTheLogitsOfTheirWeightsInFloat32(t *testing.T) {
+	onEachRig(t, func(t *testing.T, r rig) {
+		device := r.open(t).handle()
+		for _, name := range []string{"llama", "llama3-00001-of-00002", "qwen2", "qwen3-yarn", "qwen3moe"} {
+			file := "../internal/checkpoint/testdata/" + name + ".gguf"
+			want := logitsOf(t, openWith(t, file, specdec.Options{Quant: models.F32, Threads: 1}).Target, 1, 17, 80, 5)
+			got := logitsOf(t, openWith(t, file, specdec.Options{Device: device}).Target, 1, 17, 80, 5)
+			assert.Less(t, fixture.RelativeError(got, want), 0.03, name)
+		}
+	})
+}
+
+func TestAQuantisedDrafterChangesNoToken(t *testing.T) {
+	onEachRig(t, func(t *testing.T, r rig) {
+		device := r.open(t).handle()
+		for _, quant := range []models.Quant{models.Q8, models.Q4} {
+			options := specdec.Options{Device: device, Quant: quant, Draft: "../draft/dflash/testdata/zlab"}
+			model, text := openWith(t, fixture.Dir("qwen3"), options), request(1, 6, specdec.Sampling{})
+			want := answers(t, newDecoder(t, model, nil, specdec.Options{}), 0, text)[0]
+			drafter, err := model.OpenDrafter(t.Context(), options)
+			require.NoError(t, err)
+			text.Speculation.Tree = 8
+			got := answers(t, newDecoder(t, model, drafter, specdec.Options{}), 0, text)[0]
+			require.NotEmpty(t, got.drafted)
+			assert.Equal(t, want.tokens, got.tokens, quant)
+		}
+	})
+}
