@@ -43,7 +43,7 @@ func TestBenchRefusesSenselessFlags(t *testing.T) {
 		"--rows 1,100000":                "from 1 to 512",
 		"--rows one":                     "--rows",
 		"--context -1":                   "context must not be negative",
-		"--prefill 99999":                "from 0 to 4096",
+		"--prefill 99999":                "from 0 to 65536",
 		"--runs 0":                       "from 1 to 1000",
 	} {
 		code, stdout, stderr := runBench(t, strings.Fields(flags)...)

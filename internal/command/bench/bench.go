@@ -20,7 +20,7 @@ import (
 // Limits of the options.
 const (
 	MaxRows    = 512
-	MaxPrefill = 4096
+	MaxPrefill = 65536
 	MaxRuns    = 1000
 )
 

@@ -21,8 +21,9 @@ type Shape struct {
 	drafter config // where it differs from the target; nil if there is none
 }
 
+const qwenVocabulary = 151936
+
 func shapes() []Shape {
-	const qwenVocabulary = 151936
 	return []Shape{
 		{"smollm2-135m", tied(dense("llama", 30, 576, 1536, 9, 3, 64, 49152)), drafter(3, 16, 1, 8, 15, 22, 28)},
 		{"qwen3-0.6b", tied(dense("qwen3", 28, 1024, 3072, 16, 8, 128, qwenVocabulary)), drafter(3, 8, 1, 13, 24)},
@@ -38,12 +39,15 @@ func shapes() []Shape {
 			nil,
 		},
 		{
-			// An eighth of Qwen3-30B-A3B's 48 layers, so that it fits in memory.
-			"qwen3-moe",
-			with(dense("qwen3_moe", 6, 2048, 6144, 32, 4, 128, qwenVocabulary),
-				config{"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": true}),
-			nil,
+			"qwen3.5-27b",
+			with(dense("qwen3_5_text", 64, 5120, 17408, 24, 4, 256, 248320), config{"linear_num_value_heads": 48}),
+			with(drafter(5, 16, 1, 16, 31, 46, 61), config{
+				"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "use_sliding_window": true, "sliding_window": 2048,
+				"layer_types": append(slices.Repeat([]string{"sliding_attention"}, 4), "full_attention"),
+			}),
 		},
+		{"qwen3-30b-a3b", qwenMixture(48), nil},
+		{"qwen3-moe", qwenMixture(6), nil}, // An eighth of the layers fits in a small machine's memory.
 	}
 }
 
@@ -53,6 +57,11 @@ func dense(modelType string, layers, hidden, intermediate, heads, kvHeads, headD
 		"num_attention_heads": heads, "num_key_value_heads": kvHeads, "head_dim": headDim, "vocab_size": vocabulary,
 		"max_position_embeddings": 1 << 17, "rope_theta": 1e6,
 	}
+}
+
+func qwenMixture(layers int) config {
+	return with(dense("qwen3_moe", layers, 2048, 6144, 32, 4, 128, qwenVocabulary),
+		config{"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": true})
 }
 
 func drafter(layers, block int, taps ...int) config {
