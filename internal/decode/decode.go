@@ -136,18 +136,15 @@ func (l *Loop) newState(drafted bool) (prefix.State, error) {
 func (l *Loop) Preempt(g *Generation) { l.release(g, true) }
 
 // Abandon ends a Generation between rounds, with an error.
-func (l *Loop) Abandon(g *Generation, err error) {
-	if !g.Done {
-		g.Done, g.Err = true, err
-		l.release(g, true)
-	}
-}
+func (l *Loop) Abandon(g *Generation, err error) { l.end(g, err, true) }
 
 // fail ends a Generation whose state may be half changed.
-func (l *Loop) fail(g *Generation, err error) {
+func (l *Loop) fail(g *Generation, err error) { l.end(g, err, false) }
+
+func (l *Loop) end(g *Generation, err error, sound bool) {
 	if !g.Done {
 		g.Done, g.Err = true, err
-		l.release(g, false)
+		l.release(g, sound)
 	}
 }
 

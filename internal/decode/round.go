@@ -150,8 +150,7 @@ func (l *Loop) advance(m *member, now time.Time) {
 	}
 	switch {
 	case g.Finish != "":
-		g.Done = true
-		l.release(g, true)
+		l.end(g, nil, true)
 	case !m.decodes && g.committed == l.checkpoint(g):
 		if fork, ok := g.state.Fork(g.committed); ok {
 			l.prefixes.Keep(g.Salt, g.Tokens[:g.committed], fork)
