@@ -81,7 +81,8 @@ func (t *Tokenizer) Bytes(token int32) []byte { return slices.Clone(t.vocabulary
 func (t *Tokenizer) HasTemplate() bool { return t.template != nil }
 
 // Render puts a conversation in the chat template. Unless variables say otherwise, "add_generation_prompt" is
-// true and "enable_thinking" is false, as block drafters are trained.
+// true and "enable_thinking" is false, as block drafters are trained. A time.Time under "strftime_now" pins the
+// date that the template sees.
 func (t *Tokenizer) Render(messages []Message, variables map[string]any) (string, error) {
 	if t.template == nil {
 		return "", errors.New("the model has no chat template: give one, or use a raw prompt")

@@ -70,7 +70,11 @@ func (t *Template) Render(messages []Message, variables map[string]any) (_ strin
 		}
 	}
 	scope["messages"] = messageList(messages)
-	for name, call := range new(budget).functions() {
+	functions := new(budget).functions()
+	if functions[DateVariable], err = clock(scope[DateVariable]); err != nil {
+		return "", err
+	}
+	for name, call := range functions {
 		scope[name] = jinja.NewCallable(name, call)
 	}
 	return t.compiled.RenderValues(scope)

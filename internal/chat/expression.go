@@ -12,10 +12,12 @@ import (
 const maxBrackets = 64
 
 var (
-	// codeToken matches a string, a filter with its bar, an exponent, an attribute or method, a word, or an operator.
-	codeToken = regexp.MustCompile(`(?s)^(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\|\s*\w+|\.?\d+[eE][-+]\d+|\.\w+\(?|\w+|\*\*|.)`)
+	// codeToken matches a string, a filter with its bar, an exponent, an attribute or method, a short
+	// subscript, a word, or an operator.
+	codeToken = regexp.MustCompile(`(?s)^(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\|\s*\w+|\.?\d+[eE][-+]\d+|\.\w+\(?|\[["'](?:items|keys|values|get|copy)["']\]|\w+|\*\*|.)`)
 	operator  = regexp.MustCompile(`^(?:not|and|or|in|is|if|elif|else)$`)
 	atom      = regexp.MustCompile(`^[\w"']`)
+	setTarget = regexp.MustCompile(`^\s*set\s+\w+$`)
 )
 
 // An expression is the inside of a tag, translated token by token. It follows where the present
@@ -43,6 +45,17 @@ func (e *expression) add(token string) error {
 	case strings.TrimSpace(token) == "":
 		e.write(token)
 		return nil
+	case first == '[' && last == ']':
+		if e.inOperand {
+			e.lookUp("__item", token[2:len(token)-2])
+			break
+		}
+		e.start, e.inOperand = len(e.text), true
+		e.write(token)
+	case first == '.' && namesMethod(strings.Trim(token, ".(")) && !setTarget.Match(e.text):
+		if e.lookUp("__attribute", strings.Trim(token, ".(")); last == '(' {
+			return e.add("(")
+		}
 	case strings.IndexByte("([{", last) >= 0:
 		if e.open(token); len(e.outer) > maxBrackets {
 			return fmt.Errorf("brackets nest deeper than %d", maxBrackets)
@@ -70,6 +83,16 @@ func (e *expression) add(token string) error {
 func (e *expression) write(text string) { e.text = append(e.text, text...) }
 
 func (e *expression) insert(at int, text string) { e.text = slices.Insert(e.text, at, []byte(text)...) }
+
+func namesMethod(name string) bool {
+	return slices.Contains(dictMethods, name) || slices.Contains(changingMethods, name)
+}
+
+// lookUp hands the present operand and a name to a function.
+func (e *expression) lookUp(function, name string) {
+	e.insert(e.start, function+"(")
+	e.write(fmt.Sprintf(", %q)", name))
+}
 
 // open takes a bracket, or a method with its bracket.
 func (e *expression) open(token string) {
@@ -119,11 +142,6 @@ func translate(token string) string {
 	case '|':
 		if name := strings.TrimSpace(token[1:]); name == "tojson" || name == "trim" || name == "string" || slices.Contains(growingFilters, name) {
 			return "|__" + name
-		}
-	case '.':
-		// transformers forbids these too. They could make a value that holds itself.
-		if token == ".append(" || token == ".insert(" || token == ".update(" {
-			return strings.TrimSuffix(token, "(") + "_which_is_forbidden("
 		}
 	}
 	return token

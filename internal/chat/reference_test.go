@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -37,7 +38,7 @@ func checkFolder(t *testing.T, folder string) {
 		t.Run(want.Template, func(t *testing.T) {
 			source, err := os.ReadFile(filepath.Join(folder, want.Template))
 			require.NoError(t, err)
-			variables := map[string]any{}
+			variables := map[string]any{DateVariable: time.Date(2027, 1, 3, 0, 5, 9, 1200e3, time.UTC)} // as in chat.py
 			for name, value := range want.Variables {
 				variables[name] = value
 			}

@@ -8,8 +8,10 @@ Both write cases.jsonl beside the templates. SPECDEC_CHAT_CASES=FOLDER go test .
 
 import json
 import sys
+from datetime import datetime
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
@@ -28,6 +30,7 @@ TOOL = {
         },
     },
 }
+NOW = datetime(2027, 1, 3, 0, 5, 9, 1200)  # a Sunday that belongs to the last ISO week of the year before
 THOUGHT = "<think>\n 2+2 \n</think>\n\nFour."
 
 CONVERSATIONS: list[tuple[list[tuple[str, str]], dict[str, Any]]] = [
@@ -58,4 +61,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if len(sys.argv) > 1 else TESTDATA)
+    with mock.patch("transformers.utils.chat_template_utils.datetime", mock.Mock(now=lambda: NOW)):
+        main(Path(sys.argv[1]) if len(sys.argv) > 1 else TESTDATA)
