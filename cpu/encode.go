@@ -17,6 +17,7 @@ type encoder struct {
 	packing backend.Packing
 	format  panel.Format
 	depth   int
+	row     *backend.BlockRow
 	err     error
 
 	panel          panel.Panel
@@ -49,9 +50,10 @@ func (e *encoder) putHalves(dst []uint16, terms []float32) {
 }
 
 func (e *encoder) encode(channel int, from weight.Encoding, stored []byte, n int) {
-	if e.packing.KeepsLevels(from) {
-		terms := e.values[:len(e.scales)*e.packing.Terms()]
-		from.ReadLevels(memory.As[byte](e.words(channel)), terms, stored)
+	if e.packing.KeepsLevels(from) || e.packing > backend.Bits4 {
+		e.row.Encode(from, stored)
+		terms := e.values[:copy(e.values, e.row.Terms)]
+		copy(memory.As[byte](e.words(channel)), e.row.Levels)
 		e.putHalves(memory.As[uint16](e.panel.Scales)[channel:], terms)
 		return
 	}

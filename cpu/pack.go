@@ -71,6 +71,7 @@ func (d *device) readyEncoders(m *matrix) []*encoder {
 	}
 	for _, e := range d.encoders {
 		e.packing, e.format, e.depth, e.err = m.packing, m.format, m.depth, nil
+		e.row = backend.NewBlockRow(m.packing, weight.Quantizer{}, m.in)
 	}
 	return d.encoders
 }

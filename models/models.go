@@ -27,6 +27,7 @@ const (
 	BF16   Quant = "bf16" // bfloat16
 	Q8     Quant = "q8"   // 8 bits in blocks of 32
 	Q4     Quant = "q4"   // 4 bits in blocks of 32
+	FP8    Quant = "fp8"  // 8-bit floats with a scale for each row; a CPU takes Q8, which is finer and faster there
 )
 
 // Options say how to load a checkpoint.
@@ -70,10 +71,10 @@ func OpenFS(files fs.FS, name string, options Options) (*Source, error) {
 }
 
 func open(options Options, read func() (*checkpoint.Checkpoint, error)) (*Source, error) {
-	formats := map[Quant]backend.Format{Stored: backend.Stored, F32: backend.F32, BF16: backend.BF16, Q8: backend.Q8, Q4: backend.Q4}
+	formats := map[Quant]backend.Format{Stored: backend.Stored, F32: backend.F32, BF16: backend.BF16, Q8: backend.Q8, Q4: backend.Q4, FP8: backend.FP8}
 	format, ok := formats[options.Quant]
 	if !ok {
-		return nil, fmt.Errorf("unknown weight format %q: use f32, bf16, q8 or q4", options.Quant)
+		return nil, fmt.Errorf("unknown weight format %q: use f32, bf16, fp8, q8 or q4", options.Quant)
 	}
 	if err := options.check(); err != nil {
 		return nil, err

@@ -2,37 +2,80 @@ package backend
 
 import "github.com/specdec/specdec/internal/weight"
 
-// A BlockRow is one row of weights in a packing of 8 or 4 bits, laid out as weight.Encoding.ReadLevels describes.
+// A BlockRow is one row of weights in a packing that has levels. Devices arrange their memory from it.
 type BlockRow struct {
+	// Levels has a byte for each weight, except that levels of 4 bits are as weight.JoinNibbles leaves them.
 	Levels []byte
-	Terms  []float32
+	// Terms has each block's scale, followed by its minimum or its second scale if the packing has one.
+	Terms []float32
 
 	packing   Packing
 	quantizer weight.Quantizer
 	cols      int
 	values    []float32
+	groups    []weight.Group
 }
 
-// NewBlockRow makes room for rows of cols weights, which it pads with zeros to whole blocks.
+// NewBlockRow makes room for rows of cols weights, which it pads to whole blocks. The quantizer serves Bits8 and Bits4.
 func NewBlockRow(p Packing, q weight.Quantizer, cols int) *BlockRow {
 	blocks := (cols + weight.BlockValues - 1) / weight.BlockValues
 	padded := blocks * weight.BlockValues
-	return &BlockRow{
-		Levels: make([]byte, padded*p.Bits()/8, padded), Terms: make([]float32, blocks*p.Terms()),
-		packing: p, quantizer: q, cols: cols, values: make([]float32, padded),
+	r := &BlockRow{
+		Levels: make([]byte, padded), Terms: make([]float32, blocks*p.Terms()),
+		packing: p, quantizer: q, cols: cols, values: make([]float32, padded), groups: make([]weight.Group, 2*blocks),
 	}
+	if p.Bits() == 4 {
+		r.Levels = r.Levels[:padded/2]
+	}
+	return r
 }
 
 // Encode keeps a stored row's own levels if the packing holds them, and otherwise rounds its values.
 func (r *BlockRow) Encode(from weight.Encoding, stored []byte) {
-	if r.packing.KeepsLevels(from) {
-		from.ReadLevels(r.Levels, r.Terms, stored)
-		return
-	}
-	from.Decode(r.values[:r.cols], stored)
 	levels := r.Levels[:len(r.values)]
-	r.quantizer.Quantize(levels, r.Terms, r.values)
-	if r.packing == Bits4 {
+	if r.packing.KeepsLevels(from) {
+		from.Unpack(levels, r.groups, stored)
+		r.keepTerms()
+	} else {
+		from.Decode(r.values[:r.cols], stored)
+		r.round(levels)
+	}
+	if r.packing.Bits() == 4 {
 		weight.JoinNibbles(r.Levels, levels)
+	}
+}
+
+func (r *BlockRow) keepTerms() {
+	switch centre := float32(r.packing.Centre()); {
+	case r.packing.Split():
+		for i, g := range r.groups {
+			r.Terms[i] = g.Scale
+		}
+	case r.packing.Minima():
+		for i := 0; i < len(r.groups); i += 2 {
+			g := r.groups[i]
+			r.Terms[i], r.Terms[i+1] = g.Scale, float32(g.Scale*(centre-g.Zero))+g.Minimum
+		}
+	default:
+		for i := range r.Terms {
+			r.Terms[i] = r.groups[2*i].Scale
+		}
+	}
+}
+
+func (r *BlockRow) round(levels []byte) {
+	const size = weight.BlockValues
+	switch r.packing {
+	case Float8:
+		scale := weight.QuantizeE4M3(levels, r.values)
+		for i := range r.Terms {
+			r.Terms[i] = scale
+		}
+	case Bits4Min:
+		for b := range len(levels) / size {
+			r.Terms[2*b], r.Terms[2*b+1] = weight.QuantizeRange(levels[b*size:], (*[size]float32)(r.values[b*size:]))
+		}
+	default:
+		r.quantizer.Quantize(levels, r.Terms, r.values)
 	}
 }

@@ -12,6 +12,7 @@ const (
 	BF16
 	Q8
 	Q4
+	FP8 // Q8 on a device that has no Float8
 )
 
 // Weights describes a matrix to pack. Any shape is allowed.

@@ -10,7 +10,7 @@ import (
 
 func TestPolicy(t *testing.T) {
 	type parts = []weight.Encoding
-	all := Policy{Minima: true, KeepMixed: true, RoundIntegers: true}
+	all := Policy{Has: []Packing{Bits4Min, Table4, Bits5Min, Bits6, Bits6Min, Bits8Min, Float8}, KeepMixed: true, RoundIntegers: true}
 	for name, c := range map[string]struct {
 		format         Format
 		parts          parts
@@ -27,9 +27,19 @@ func TestPolicy(t *testing.T) {
 		"Q4 of mixed parts":              {Q4, parts{weight.Q4Zero, weight.Q6K}, false, Bits4, Bits8},
 		"stored halves":                  {Stored, parts{weight.F16, weight.BF16}, false, Bits16, Bits16},
 		"stored takes the finest":        {Stored, parts{weight.Q8Zero, weight.F32}, false, Bits32, Bits32},
-		"stored five bits":               {Stored, parts{weight.Q5K}, false, Bits8, Bits8},
+		"stored five bits":               {Stored, parts{weight.Q5K}, false, Bits8, Bits5Min},
 		"stored minima":                  {Stored, parts{weight.Q4One, weight.Q4K}, false, Bits8, Bits4Min},
-		"stored with and without minima": {Stored, parts{weight.Q4Zero, weight.Q4K}, false, Bits8, Bits8},
+		"stored with and without minima": {Stored, parts{weight.Q4Zero, weight.Q4K}, false, Bits8, Bits4Min},
+		"stored four and five bits":      {Stored, parts{weight.Q4K, weight.Q5K}, false, Bits8, Bits5Min},
+		"stored six bits":                {Stored, parts{weight.Q6K}, false, Bits8, Bits6},
+		"stored with one table":          {Stored, parts{weight.IQ4XS, weight.IQ4NL}, false, Bits8, Table4},
+		"stored with two tables":         {Stored, parts{weight.IQ4XS, weight.MXFP4}, false, Bits8, Bits8},
+		"stored two bits":                {Stored, parts{weight.Q2K}, false, Bits8, Bits4Min},
+		"stored floats":                  {Stored, parts{weight.FP8}, false, Bits8, Float8},
+		"stored and expanded":            {Stored, parts{weight.Expanded}, false, Bits8, Bits8},
+		"Q4 keeps a table":               {Q4, parts{weight.NVFP4}, false, Bits4, Table4},
+		"FP8 rounds":                     {FP8, parts{weight.BF16}, false, Bits8, Float8},
+		"FP8 spares a head":              {FP8, parts{weight.BF16}, true, Bits8, Bits8},
 		"stored integers":                {Stored, parts{weight.I64}, false, Bits32, Bits16},
 	} {
 		w := Weights{Format: c.format, Head: c.head}

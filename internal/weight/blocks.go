@@ -1,112 +1,167 @@
 package weight
 
-import "encoding/binary"
+// This file unpacks those of GGUF's blocks that store each level by itself.
 
-// Each decoder expands one of GGUF's blocks. Products are rounded with float32() before a sum, since
-// a fused multiply-add would give other bits on other processors.
+var (
+	tableQ3K = Table{-4, -3, -2, -1, 0, 1, 2, 3}
+	tableIQ4 = Table{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}
+	// tableFP4 has twice the values of E2M1, which makes them integers.
+	tableFP4 = Table{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}
+)
 
-func half(b []byte) float32 { return FromF16(binary.LittleEndian.Uint16(b)) }
+// both gives the ith block's two groups the same terms.
+func both(groups []Group, i int, g Group) { groups[2*i], groups[2*i+1] = g, g }
 
-// decodeQ8Zero reads a scale and 32 signed bytes.
-func decodeQ8Zero(dst []float32, block []byte) {
-	scale := half(block)
-	for i, q := range block[2:34] {
-		dst[i] = scale * float32(int8(q))
+// splitNibbles undoes JoinNibbles for one block.
+func splitNibbles(levels, nibbles []byte) {
+	to, first, second := (*[BlockValues]byte)(levels), word(nibbles), word(nibbles[8:])
+	putWord(to[0:], first&(15*ones))
+	putWord(to[8:], second&(15*ones))
+	putWord(to[16:], first>>4&(15*ones))
+	putWord(to[24:], second>>4&(15*ones))
+}
+
+// spread puts bit i of b at the bottom of byte i.
+func spread(b byte) uint64 { return (uint64(b)*ones&0x8040201008040201 + 127*ones) >> 7 & ones }
+
+// addFifthBits tops a block's nibbles with the bits of four bytes.
+func addFifthBits(levels, bits []byte) {
+	for i, b := range bits[:4] {
+		putWord(levels[8*i:], word(levels[8*i:])|spread(b)<<4)
 	}
 }
 
-// decodeQ4Zero reads a scale and 32 nibbles, centred on 8.
-func decodeQ4Zero(dst []float32, block []byte) {
-	centred(dst, unpack(block[2:], 0), half(block), 8)
-}
-
-// decodeQ4One reads a scale, a minimum and 32 nibbles.
-func decodeQ4One(dst []float32, block []byte) {
-	affine(dst, unpack(block[4:], 0), half(block), half(block[2:]))
-}
-
-// decodeQ5Zero reads a scale, 32 fifth bits and 32 nibbles, centred on 16.
-func decodeQ5Zero(dst []float32, block []byte) {
-	centred(dst, unpack(block[6:], binary.LittleEndian.Uint32(block[2:])), half(block), 16)
-}
-
-// decodeQ5One reads a scale, a minimum, 32 fifth bits and 32 nibbles.
-func decodeQ5One(dst []float32, block []byte) {
-	affine(dst, unpack(block[8:], binary.LittleEndian.Uint32(block[4:])), half(block), half(block[2:]))
-}
-
-// unpack joins fifth bits to 16 bytes whose low nibbles are the first 16 values and whose high nibbles are the rest.
-func unpack(nibbles []byte, fifth uint32) (levels [32]uint8) {
-	for i, q := range nibbles[:16] {
-		levels[i] = q&15 | uint8(fifth>>i&1)<<4
-		levels[i+16] = q>>4 | uint8(fifth>>(i+16)&1)<<4
+// unpackQ8Zero reads a scale and 32 signed bytes.
+func unpackQ8Zero(levels []byte, groups []Group, block []byte) {
+	from, to := (*[BlockValues]byte)(block[2:]), (*[BlockValues]byte)(levels)
+	for i := 0; i < BlockValues; i += 8 {
+		putWord(to[i:], word(from[i:])^(128*ones))
 	}
-	return levels
+	both(groups, 0, Group{Scale: half(block), Zero: 128})
 }
 
-func centred(dst []float32, levels [32]uint8, scale float32, centre int) {
-	for i, q := range levels {
-		dst[i] = scale * float32(int(q)-centre)
-	}
+// unpackQ4Zero reads a scale and 32 nibbles.
+func unpackQ4Zero(levels []byte, groups []Group, block []byte) {
+	splitNibbles(levels, block[2:])
+	both(groups, 0, Group{Scale: half(block), Zero: 8})
 }
 
-func affine(dst []float32, levels [32]uint8, scale, minimum float32) {
-	for i, q := range levels {
-		dst[i] = float32(scale*float32(q)) + minimum
-	}
+// unpackQ4One reads a scale, a minimum and 32 nibbles.
+func unpackQ4One(levels []byte, groups []Group, block []byte) {
+	splitNibbles(levels, block[4:])
+	both(groups, 0, Group{Scale: half(block), Minimum: half(block[2:])})
 }
 
-// decodeQ4K reads 16 bytes of scales and 256 nibbles.
-func decodeQ4K(dst []float32, block []byte) {
-	var noFifthBits [32]byte
-	decodeGroups(dst, block, noFifthBits[:], block[16:])
+// unpackQ5Zero reads a scale, 32 fifth bits and 32 nibbles.
+func unpackQ5Zero(levels []byte, groups []Group, block []byte) {
+	splitNibbles(levels, block[6:])
+	addFifthBits(levels, block[2:])
+	both(groups, 0, Group{Scale: half(block), Zero: 16})
 }
 
-// decodeQ5K reads 16 bytes of scales, 256 fifth bits and 256 nibbles.
-func decodeQ5K(dst []float32, block []byte) { decodeGroups(dst, block, block[16:48], block[48:]) }
+// unpackQ5One reads a scale, a minimum, 32 fifth bits and 32 nibbles.
+func unpackQ5One(levels []byte, groups []Group, block []byte) {
+	splitNibbles(levels, block[8:])
+	addFifthBits(levels, block[4:])
+	both(groups, 0, Group{Scale: half(block), Minimum: half(block[2:])})
+}
 
-// decodeGroups expands eight groups of 32 values. Two groups share 32 bytes of nibbles; group g owns bit g of the fifth bits.
-func decodeGroups(dst []float32, head, fifth, nibbles []byte) {
-	var terms [16]float32
-	groupScales(&terms, head)
-	for g := range 8 {
-		var levels [32]uint8
-		for i, q := range nibbles[g/2*32:][:32] {
-			levels[i] = q>>(g%2*4)&15 | fifth[i]>>g&1<<4
-		}
-		affine(dst[32*g:], levels, terms[2*g], terms[2*g+1])
+// unpackIQ4NL reads a scale and 32 nibbles.
+func unpackIQ4NL(levels []byte, groups []Group, block []byte) {
+	splitNibbles(levels, block[2:])
+	both(groups, 0, Group{Scale: half(block)})
+}
+
+// unpackMXFP4 reads an exponent and 32 nibbles.
+func unpackMXFP4(levels []byte, groups []Group, block []byte) {
+	splitNibbles(levels, block[1:])
+	both(groups, 0, Group{Scale: halfE8M0(block[0])})
+}
+
+// unpackIQ4XS reads the scales' unit, the top two bits and the low four of eight scales, and 256 nibbles.
+func unpackIQ4XS(levels []byte, groups []Group, block []byte) {
+	unit := half(block)
+	for b := range 8 {
+		scale := block[4+b/2]>>(b%2*4)&15 | block[2+b/4]>>(b%4*2)&3<<4
+		splitNibbles(levels[32*b:], block[8+16*b:])
+		both(groups, b, Group{Scale: unit * float32(int(scale)-32)})
 	}
 }
 
-// groupScales gives the scale and then the minimum of each group of a Q4_K or Q5_K block. A value is scale·level + minimum.
-func groupScales(terms *[16]float32, block []byte) {
-	scaleUnit, minimumUnit := half(block), half(block[2:])
-	for g := range 8 {
-		scale, minimum := groupLevels(block[4:16], g)
-		terms[2*g], terms[2*g+1] = scaleUnit*float32(scale), -float32(minimumUnit*float32(minimum))
+// A field is some bits in each of 32 bytes. The K types deal each byte's bits to several blocks.
+type field struct {
+	bytes       []byte
+	shift, bits int
+}
+
+// join makes a block's levels from their low and their high bits.
+func join(levels []byte, low, high field) {
+	to, lows, highs := (*[BlockValues]byte)(levels), (*[BlockValues]byte)(low.bytes), (*[BlockValues]byte)(high.bytes)
+	lowMask, highMask := uint64(1<<low.bits-1)*ones, uint64(1<<high.bits-1)*ones
+	for i := 0; i < BlockValues; i += 8 {
+		putWord(to[i:], word(lows[i:])>>(low.shift&7)&lowMask|word(highs[i:])>>(high.shift&7)&highMask<<(low.bits&7))
 	}
 }
 
-// groupLevels finds a group's 6-bit scale and minimum. The last four groups keep their top bits in the spare bits of the first four.
-func groupLevels(packed []byte, g int) (scale, minimum uint8) {
-	if g < 4 {
-		return packed[g] & 63, packed[g+4] & 63
+// unpackQ2K reads a 4-bit scale and minimum for each group, 256 pairs of bits, and the units of scales and minima.
+func unpackQ2K(levels []byte, groups []Group, block []byte) {
+	scaleUnit, minimumUnit := half(block[80:]), half(block[82:])
+	for b := range 8 {
+		join(levels[32*b:], field{block[16+b/4*32:], b % 4 * 2, 2}, field{bytes: block})
 	}
-	return packed[g+4]&15 | packed[g-4]>>6<<4, packed[g+4]>>4 | packed[g]>>6<<4
+	for g, terms := range block[:16] {
+		groups[g] = Group{Scale: scaleUnit * float32(terms&15), Minimum: -float32(minimumUnit * float32(terms>>4))}
+	}
 }
 
-// decodeQ6K reads 256 nibbles, 256 pairs of top bits, a signed scale for every 16 values, and the scales' unit.
-func decodeQ6K(dst []float32, block []byte) {
-	const ones = 0x0101010101010101
+// unpackQ3K reads 256 third bits, 256 pairs of bits, a 6-bit scale for each group, and the scales' unit.
+func unpackQ3K(levels []byte, groups []Group, block []byte) {
+	unit, scales := half(block[108:]), block[96:108]
+	for b := range 8 {
+		join(levels[32*b:], field{block[32+b/4*32:], b % 4 * 2, 2}, field{block, b, 1})
+	}
+	for g := range 16 {
+		scale := scales[g%8]>>(g/8*4)&15 | scales[8+g%4]>>(g/4*2)&3<<4
+		groups[g] = Group{Scale: unit * float32(int(scale)-32)}
+	}
+}
+
+// unpackQ4K reads 16 bytes of scales and 256 nibbles.
+func unpackQ4K(levels []byte, groups []Group, block []byte) {
+	for b := range 8 {
+		join(levels[32*b:], field{block[16+b/2*32:], b % 2 * 4, 4}, field{bytes: block})
+	}
+	sixBitTerms(groups, block)
+}
+
+// unpackQ5K reads 16 bytes of scales, 256 fifth bits and 256 nibbles.
+func unpackQ5K(levels []byte, groups []Group, block []byte) {
+	for b := range 8 {
+		join(levels[32*b:], field{block[48+b/2*32:], b % 2 * 4, 4}, field{block[16:], b, 1})
+	}
+	sixBitTerms(groups, block)
+}
+
+// sixBitTerms reads the units of scales and minima, and then eight of each. The last four keep their top bits in
+// the spare bits of the first four.
+func sixBitTerms(groups []Group, block []byte) {
+	scaleUnit, minimumUnit, packed := half(block), half(block[2:]), block[4:16]
+	put := func(b int, scale, minimum byte) {
+		both(groups, b, Group{Scale: scaleUnit * float32(scale), Minimum: -float32(minimumUnit * float32(minimum))})
+	}
+	for b := range 4 {
+		put(b, packed[b]&63, packed[b+4]&63)
+		put(b+4, packed[b+8]&15|packed[b]>>6<<4, packed[b+8]>>4|packed[b+4]>>6<<4)
+	}
+}
+
+// unpackQ6K reads 256 nibbles, 256 pairs of top bits, a signed scale for each group, and the scales' unit.
+func unpackQ6K(levels []byte, groups []Group, block []byte) {
 	unit := half(block[208:])
-	for g := range 8 {
-		nibbles, tops := block[g/4*64+g%2*32:][:32], block[128+g/4*32:][:32]
-		for i := 0; i < 32; i += 8 { // eight levels at a time, since a usual file has a billion
-			low, high := binary.LittleEndian.Uint64(nibbles[i:])>>(g%4/2*4), binary.LittleEndian.Uint64(tops[i:])>>(g%4*2)
-			levels, scale := low&(15*ones)|high&(3*ones)<<4, unit*float32(int8(block[192+2*g+i/16]))
-			for k, to := 0, (*[8]float32)(dst[32*g+i:]); k < len(to); k, levels = k+1, levels>>8 {
-				to[k] = scale * float32(int32(levels&63)-32)
-			}
-		}
+	for b := range 8 {
+		join(levels[32*b:], field{block[b/4*64+b%2*32:], b % 4 / 2 * 4, 4}, field{block[128+b/4*32:], b % 4 * 2, 2})
+	}
+	for g, scale := range block[192:208] {
+		groups[g] = Group{Scale: unit * float32(int8(scale)), Zero: 32}
 	}
 }

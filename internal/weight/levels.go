@@ -1,67 +1,111 @@
 package weight
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"math"
+)
 
-// BlockValues is how many levels share a scale.
-const BlockValues = 32
+// Every quantised encoding unpacks to a byte for each weight, its level, and a Group for each GroupValues of them.
+// Both decoding and the devices' packings start from that.
 
-// ReadLevels copies a row of Q8_0, Q4_0, Q4_1 or Q4_K into the one layout from which devices pack quantised
-// weights, and rounds nothing. A value is scale·(level − centre) + minimum.
-//
-// A block of Q8_0 gives 32 bytes centred on 128. The others give 16 bytes as JoinNibbles leaves them, centred
-// on 8 for Q4_0 and on 0 for the rest. Terms gets each block's scale, followed by its minimum for Q4_1 and Q4_K.
-func (e Encoding) ReadLevels(levels []byte, terms []float32, stored []byte) {
-	switch e {
-	case Q8Zero:
-		readQ8Zero(levels, terms, stored)
-	case Q4Zero:
-		readNibbles(levels, terms, stored, 1)
-	case Q4One:
-		readNibbles(levels, terms, stored, 2)
-	case Q4K:
-		readQ4K(levels, terms, stored)
+// Sizes, in values.
+const (
+	GroupValues = 16
+	BlockValues = 2 * GroupValues // A block's groups are equal unless the Scheme is Split.
+
+	mostBlockValues = 256
+)
+
+// A Group turns levels into weights: Scale·(number − Zero) + Minimum, where the Scheme gives a level's number.
+type Group struct{ Scale, Zero, Minimum float32 }
+
+// A Scheme says what the levels and groups of an encoding can be.
+type Scheme struct {
+	Bits int // of a level
+	// Without Minima, a group's Minimum is 0, and its Zero is the middle level, or 0 if levels are no integers.
+	Minima bool
+	// Split means that the two groups of a block may differ.
+	Split bool
+	// A level is its own number, unless it is an index into a Table or the bits of an E4M3 Float.
+	Table *Table
+	Float bool
+}
+
+// A Table has the number for each level of 4 bits.
+type Table [16]int8
+
+// Unpack reads a stored row. The levels and groups have room for its whole blocks.
+func (e Encoding) Unpack(levels []byte, groups []Group, stored []byte) {
+	l := e.layout()
+	for b := range len(stored) / l.bytes {
+		l.unpack(levels[b*l.values:], groups[b*l.values/GroupValues:], stored[b*l.bytes:][:l.bytes])
+	}
+}
+
+func (e Encoding) decodeBlocks(dst []float32, src []byte) {
+	var room struct {
+		levels [mostBlockValues]byte
+		groups [mostBlockValues / GroupValues]Group
+	}
+	scheme := e.Scheme()
+	for first := 0; first < len(dst); first += mostBlockValues {
+		n := min(mostBlockValues, len(dst)-first)
+		e.Unpack(room.levels[:], room.groups[:], src[e.Bytes(first):][:e.Bytes(n)])
+		for i := 0; i < n; i += GroupValues {
+			scheme.Expand(dst[first+i:], room.levels[i:min(i+GroupValues, n)], room.groups[i/GroupValues])
+		}
+	}
+}
+
+// Expand gives the weights of levels that share a group.
+func (s Scheme) Expand(dst []float32, levels []byte, g Group) {
+	dst = dst[:len(levels)]
+	switch {
+	case s.Table != nil:
+		for i, level := range levels {
+			dst[i] = g.Scale * float32(s.Table[level&15])
+		}
+	case s.Float:
+		for i, level := range levels {
+			dst[i] = g.Scale * FromE4M3(level)
+		}
+	case s.Minima:
+		for i, level := range levels {
+			// The product is rounded before the sum, since a fused multiply-add would give other bits on other processors.
+			dst[i] = float32(g.Scale*(float32(level)-g.Zero)) + g.Minimum
+		}
 	default:
-		panic("weight: the levels of " + e.String() + " do not fit blocks of 8 or 4 bits")
-	}
-}
-
-func readQ8Zero(levels []byte, scales []float32, stored []byte) {
-	const blockBytes, signs = 34, 0x8080808080808080
-	for b := range len(stored) / blockBytes {
-		block, to := (*[blockBytes]byte)(stored[blockBytes*b:]), (*[BlockValues]byte)(levels[BlockValues*b:])
-		scales[b] = half(block[:])
-		putWord(to[0:], word(block[2:])^signs)
-		putWord(to[8:], word(block[10:])^signs)
-		putWord(to[16:], word(block[18:])^signs)
-		putWord(to[24:], word(block[26:])^signs)
-	}
-}
-
-// readNibbles reads blocks that have some float16 terms and then 16 bytes.
-func readNibbles(levels []byte, terms []float32, stored []byte, perBlock int) {
-	for b := 0; len(stored) > 0; b++ {
-		for i := range perBlock {
-			terms[b*perBlock+i] = half(stored[2*i:])
+		for i, level := range levels {
+			dst[i] = g.Scale * (float32(level) - g.Zero)
 		}
-		*(*[16]byte)(levels[16*b:]) = [16]byte(stored[2*perBlock:])
-		stored = stored[2*perBlock+16:]
 	}
 }
 
-// readQ4K splits each stored block of 256 into its eight groups. Each pair of groups shares 32 bytes.
-func readQ4K(levels []byte, terms []float32, stored []byte) {
-	const blockBytes, low = 144, 0x0f0f0f0f0f0f0f0f
-	for b := range len(stored) / blockBytes {
-		block := (*[blockBytes]byte)(stored[b*blockBytes:])
-		groupScales((*[16]float32)(terms[16*b:]), block[:])
-		for pair := range 4 {
-			from, to := (*[32]byte)(block[16+32*pair:]), (*[32]byte)(levels[128*b+32*pair:])
-			for i := 0; i < 16; i += 8 {
-				first, second := word(from[i:]), word(from[16+i:])
-				putWord(to[i:], first&low|second&low<<4)
-				putWord(to[16+i:], first>>4&low|second&^low)
-			}
+// An unpacked block is its levels and then its two groups.
+const (
+	groupBytes    = 12
+	unpackedBytes = BlockValues + 2*groupBytes
+)
+
+// PutUnpacked stores whole blocks of levels with their groups, in the layout of every unpacked encoding.
+func PutUnpacked(dst, levels []byte, groups []Group) {
+	for b := range len(levels) / BlockValues {
+		block := (*[unpackedBytes]byte)(dst[b*unpackedBytes:])
+		*(*[BlockValues]byte)(block[:]) = [BlockValues]byte(levels[b*BlockValues:])
+		for i, g := range groups[2*b:][:2] {
+			to := block[BlockValues+i*groupBytes:]
+			putFloat(to, g.Scale)
+			putFloat(to[4:], g.Zero)
+			putFloat(to[8:], g.Minimum)
 		}
+	}
+}
+
+func readUnpacked(levels []byte, groups []Group, block []byte) {
+	*(*[BlockValues]byte)(levels) = [BlockValues]byte(block)
+	for i := range 2 {
+		from := block[BlockValues+i*groupBytes:][:groupBytes]
+		groups[i] = Group{float(from), float(from[4:]), float(from[8:])}
 	}
 }
 
@@ -75,6 +119,15 @@ func JoinNibbles(dst, levels []byte) {
 	}
 }
 
+// ones has a 1 in each byte. Levels are moved eight at a time, since a usual file has billions.
+const ones = 0x0101010101010101
+
 func word(b []byte) uint64 { return binary.LittleEndian.Uint64(b) }
 
 func putWord(b []byte, w uint64) { binary.LittleEndian.PutUint64(b, w) }
+
+func half(b []byte) float32 { return FromF16(binary.LittleEndian.Uint16(b)) }
+
+func float(b []byte) float32 { return math.Float32frombits(binary.LittleEndian.Uint32(b)) }
+
+func putFloat(b []byte, f float32) { binary.LittleEndian.PutUint32(b, math.Float32bits(f)) }

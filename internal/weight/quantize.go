@@ -1,6 +1,9 @@
 package weight
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // A Quantizer rounds blocks of values to levels with a float16 scale. A value is scale·(level − 2^(Bits−1)).
 type Quantizer struct {
@@ -72,4 +75,25 @@ func roundBlock(dst *[BlockValues]byte, block *[BlockValues]float32, scale float
 		lost += v * v
 	}
 	return lost
+}
+
+// QuantizeRange rounds a block to 16 levels. A value is scale·level + minimum. Of the steps that span the block, it
+// takes the one with the least squared error, which for weights that are already on a grid may be much less.
+func QuantizeRange(levels []byte, block *[BlockValues]float32) (scale, minimum float32) {
+	const tries = 12
+	minimum = slices.Min(block[:])
+	span, best := slices.Max(block[:])-minimum, float32(0)
+	var shifted [BlockValues]float32
+	var tried [BlockValues]byte
+	for i := range tries {
+		step := span / (15 - float32(i)/4)
+		for k, v := range block {
+			shifted[k] = v - minimum - float32(8*step)
+		}
+		if lost := roundBlock(&tried, &shifted, step, 8); i == 0 || lost < best {
+			scale, best = step, lost
+			copy(levels, tried[:])
+		}
+	}
+	return scale, minimum
 }

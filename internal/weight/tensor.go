@@ -12,6 +12,14 @@ type Tensor struct {
 	Encoding Encoding
 	Shape    []int       // outermost first, as PyTorch lists it
 	Data     io.ReaderAt // safe for concurrent use
+	// Sorted is nil unless the columns of a group are scattered, as GPTQ's desc_act leaves them. Encoding is then Expanded.
+	Sorted *Sorted
+}
+
+// Sorted is a matrix with its columns in an order that brings each group together, and so keeps their levels.
+type Sorted struct {
+	Tensor
+	Order []int32 // Column i here is column Order[i] of the matrix.
 }
 
 // Cols is the length of the innermost axis.
@@ -47,6 +55,9 @@ func (t Tensor) Slice(first, n int) Tensor {
 	size := int64(t.RowBytes())
 	t.Data = io.NewSectionReader(t.Data, int64(first)*size, int64(n)*size)
 	t.Shape = []int{n, t.Cols()}
+	if t.Sorted != nil {
+		t.Sorted = &Sorted{t.Sorted.Slice(first, n), t.Sorted.Order}
+	}
 	return t
 }
 
@@ -57,6 +68,8 @@ func (t Tensor) Floats() ([]float32, error) {
 		return nil, err
 	}
 	values := make([]float32, t.Rows()*t.Cols())
-	t.Encoding.Decode(values, stored)
+	for r := range t.Rows() {
+		t.Encoding.Decode(values[r*t.Cols():][:t.Cols()], stored[r*t.RowBytes():][:t.RowBytes()])
+	}
 	return values, nil
 }
