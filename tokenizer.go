@@ -11,15 +11,26 @@ import (
 	"github.com/specdec/specdec/internal/chat"
 	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/hub"
+	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/internal/tokenizer"
 )
 
 // A Tokenizer is a model's vocabulary and chat template, applied as transformers does. It is safe for concurrent use.
 type Tokenizer struct {
+	tokenizerParts
 	vocabulary *tokenizer.Tokenizer
 	endToken   string // eos_token, if it names one
 	// template is nil if there is none. It compiles on first use, so that raw prompts work with a broken one.
 	template func() (*chat.Template, error)
+}
+
+type tokenizerParts = opaque.Box[parts]
+
+// parts are what the server needs of a Tokenizer beyond its methods.
+type parts struct {
+	Vocabulary *tokenizer.Tokenizer
+	Source     string // of the template
+	Render     func(chat.Conversation) (string, error)
 }
 
 // OpenTokenizer loads a model's tokenizer alone, for a runtime of your own.
@@ -44,8 +55,9 @@ func readTokenizer(files *checkpoint.Checkpoint, template string) (*Tokenizer, e
 	}
 	t := &Tokenizer{vocabulary: vocabulary, endToken: config.SpecialTokens["eos_token"]}
 	if template != "" {
-		config.Template = template
+		config.Template, config.ToolTemplate = template, ""
 	}
+	*opaque.Open(t) = parts{Vocabulary: vocabulary, Source: config.Template, Render: t.render}
 	if config.Template != "" {
 		t.template = sync.OnceValues(func() (*chat.Template, error) { return chat.New(config) })
 	}
@@ -84,6 +96,14 @@ func (t *Tokenizer) HasTemplate() bool { return t.template != nil }
 // true and "enable_thinking" is false, as block drafters are trained. A time.Time under "strftime_now" pins the
 // date that the template sees.
 func (t *Tokenizer) Render(messages []Message, variables map[string]any) (string, error) {
+	turns := make([]chat.Message, len(messages))
+	for i, message := range messages {
+		turns[i] = chat.Message{Role: message.Role, Content: message.Content}
+	}
+	return t.render(chat.Conversation{Messages: turns, Variables: variables})
+}
+
+func (t *Tokenizer) render(conversation chat.Conversation) (string, error) {
 	if t.template == nil {
 		return "", errors.New("the model has no chat template: give one, or use a raw prompt")
 	}
@@ -91,11 +111,8 @@ func (t *Tokenizer) Render(messages []Message, variables map[string]any) (string
 	if err != nil {
 		return "", err
 	}
-	turns := make([]chat.Message, len(messages))
-	for i, message := range messages {
-		turns[i] = chat.Message(message)
-	}
-	all := map[string]any{"enable_thinking": false}
-	maps.Copy(all, variables)
-	return template.Render(turns, all)
+	variables := map[string]any{"enable_thinking": false}
+	maps.Copy(variables, conversation.Variables)
+	conversation.Variables = variables
+	return template.Render(conversation)
 }

@@ -30,7 +30,7 @@ func (b *budget) functions() map[string]function {
 		"__step": b.step, "__print": b.print, "__guard": b.guard, "__weigh": weigh, "range": b.makeRange,
 		"__tojson": toJSON, "__trim": trim, "__string": stringify, "__method": b.method,
 		"__part": b.part, "__times": b.times, "__measured": b.measured,
-		"__attribute": attribute, "__item": item, "namespace": namespace,
+		"__attribute": attribute, "__item": item, "namespace": namespace, "__shown": shown, "__listed": listed,
 	}
 }
 

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -63,6 +64,23 @@ func TestEditorsMarksAndLineEndsDoNotReachThePrompt(t *testing.T) {
 	prompt, err := render("\uFEFF{% if true %}\r\na\r\n{% endif %}\r\nb\r\n", hello(), nil)
 	require.NoError(t, err)
 	assert.Equal(t, "a\nb", prompt)
+}
+
+func TestTheTemplateNamedToolUseServesOnlyConversationsWithTools(t *testing.T) {
+	for _, files := range []fstest.MapFS{
+		{"tokenizer_config.json": {Data: []byte(`{"chat_template":[{"name":"tool_use","template":"t"},{"name":"default","template":"d"}]}`)}},
+		{"chat_template.jinja": {Data: []byte("d")}, "additional_chat_templates/tool_use.jinja": {Data: []byte("t")}},
+	} {
+		config, err := ReadConfig(files)
+		require.NoError(t, err)
+		template, err := New(config)
+		require.NoError(t, err)
+		for want, tools := range map[string][]json.RawMessage{"d": nil, "t": {[]byte("{}")}} {
+			prompt, err := template.Render(Conversation{Messages: hello(), Tools: tools})
+			require.NoError(t, err)
+			assert.Equal(t, want, prompt)
+		}
+	}
 }
 
 func TestReadConfig(t *testing.T) {

@@ -2,6 +2,7 @@ package chat
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ const maxConfigBytes = 32 << 20
 // Config is what a model's files say about chat.
 type Config struct {
 	Template      string            // Jinja source; "" if the model has none
+	ToolTemplate  string            // the one named tool_use, if any, which serves conversations with tools
 	SpecialTokens map[string]string // bos_token, eos_token and the like
 }
 
@@ -28,6 +30,10 @@ func ReadConfig(files fs.FS) (Config, error) {
 		return Config{}, err
 	}
 	config.Template = string(source)
+	if source, err = readText(files, "additional_chat_templates/tool_use.jinja"); err != nil {
+		return Config{}, err
+	}
+	config.ToolTemplate = string(source)
 
 	// As in transformers, the older special_tokens_map.json wins unless tokenizer_config.json
 	// is recent enough to list the added tokens.
@@ -43,6 +49,7 @@ func ReadConfig(files fs.FS) (Config, error) {
 			if config.Template, err = defaultTemplate(fields["chat_template"]); err != nil {
 				return Config{}, fmt.Errorf("%s: %w", name, err)
 			}
+			config.ToolTemplate = cmp.Or(config.ToolTemplate, namedTemplate(fields["chat_template"], "tool_use"))
 		}
 	}
 	return config, nil
@@ -68,15 +75,22 @@ func defaultTemplate(field any) (string, error) {
 		return "", nil
 	case string:
 		return field, nil
-	case []any:
-		for _, entry := range field {
-			named, _ := entry.(map[string]any)
-			if source, ok := named["template"].(string); ok && named["name"] == "default" {
-				return source, nil
-			}
-		}
+	}
+	if source := namedTemplate(field, "default"); source != "" {
+		return source, nil
 	}
 	return "", errors.New(`chat_template must be a string, or a list with a template named "default"`)
+}
+
+func namedTemplate(field any, name string) string {
+	list, _ := field.([]any)
+	for _, entry := range list {
+		named, _ := entry.(map[string]any)
+		if source, ok := named["template"].(string); ok && named["name"] == name {
+			return source
+		}
+	}
+	return ""
 }
 
 func readObject(files fs.FS, name string) (map[string]any, error) {

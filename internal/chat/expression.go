@@ -17,6 +17,7 @@ var (
 	codeToken = regexp.MustCompile(`(?s)^(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\|\s*\w+|\.?\d+[eE][-+]\d+|\.\w+\(?|\[["'](?:items|keys|values|get|copy)["']\]|\w+|\*\*|.)`)
 	operator  = regexp.MustCompile(`^(?:not|and|or|in|is|if|elif|else)$`)
 	atom      = regexp.MustCompile(`^[\w"']`)
+	testStart = regexp.MustCompile(`\bis\s+(?:not\s+)?$`)
 	setTarget = regexp.MustCompile(`^\s*set\s+\w+$`)
 )
 
@@ -66,6 +67,9 @@ func (e *expression) add(token string) error {
 		}
 		e.write(e.owed + translate(token))
 		e.level, e.outer, e.inOperand = e.outer[len(e.outer)-1], e.outer[:len(e.outer)-1], true
+	case (token == "iterable" || token == "sequence") && testStart.Match(e.text):
+		e.insert(testStart.FindIndex(e.text)[0], "|__listed ")
+		e.write(token)
 	case atom.MatchString(token) && !operator.MatchString(token):
 		e.start, e.inOperand = len(e.text), true
 		e.write(translate(token))
@@ -109,7 +113,7 @@ func (e *expression) open(token string) {
 
 // operate lets a budget see what operators build: a * b becomes __times(a, b), and a + b becomes a|__part + b|__part.
 func (e *expression) operate(token string) {
-	const part = "|__part "
+	const part, shown = "|__part ", "|__shown "
 	if sign := token == "-" || token == "+"; token == "**" || sign && !e.inOperand && !e.inFilter {
 		e.write(token)
 		return
@@ -117,6 +121,9 @@ func (e *expression) operate(token string) {
 	joins := token == "+" || token == "~"
 	if e.write(e.owed); joins && e.owed == "" {
 		e.write(part)
+	}
+	if token == "~" {
+		e.write(shown)
 	}
 	switch e.owed = ""; token {
 	case "*":
@@ -129,6 +136,9 @@ func (e *expression) operate(token string) {
 		e.write(token)
 		if e.product = len(e.text); joins {
 			e.owed = part
+		}
+		if token == "~" {
+			e.owed += shown
 		}
 	}
 }

@@ -72,6 +72,25 @@ func toText(value jinja.Value) string {
 	return repr(value)
 }
 
+// shown prepares an operand of ~, which the engine prints as Jinja2 does only if it is a string or an integer.
+func shown(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
+	if args[0].IsInt() || args[0].IsString() {
+		return args[0], nil
+	}
+	if _, err := weigh(args, named); err != nil {
+		return jinja.Undefined(), err
+	}
+	return stringify(args, named)
+}
+
+// listed prepares a value for the tests iterable and sequence, which in Jinja2 pass more than lists.
+func listed(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+	if value := args[0]; value.IsUndefined() || value.IsString() || value.IsDict() {
+		return jinja.NewList(nil), nil
+	}
+	return args[0], nil
+}
+
 // repr is Python's.
 func repr(value jinja.Value) string {
 	var parts []string
