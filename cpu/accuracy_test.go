@@ -1,9 +1,7 @@
 package cpu_test
 
 import (
-	"bytes"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -11,7 +9,9 @@ import (
 
 	"github.com/specdec/specdec/cpu"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/backend/backendtest"
 	"github.com/specdec/specdec/internal/weight"
+	"github.com/specdec/specdec/internal/weight/weighttest"
 )
 
 // unpack returns the weights that a device holds.
@@ -43,31 +43,27 @@ func relativeError(got, want []float32) float64 {
 }
 
 func randomBlocks(encoding weight.Encoding, rows, cols int) weight.Tensor {
-	random, data := rand.New(rand.NewPCG(5, 6)), make([]byte, rows*encoding.Bytes(cols))
-	for block := range slices.Chunk(data, encoding.Bytes(encoding.BlockSize())) {
-		for i := range block {
-			block[i] = byte(random.Uint32())
-		}
-		block[1], block[3], block[len(block)-1] = 0x1c, 0x1c, 0x1c // wherever the scales are, they are small
-	}
-	return weight.Tensor{Name: "blocks", Encoding: encoding, Shape: []int{rows, cols}, Data: bytes.NewReader(data)}
+	return weighttest.Random(encoding, rows, cols, uint64(rows))
 }
 
-func TestGGUFBlocksLoseLittleOrNothing(t *testing.T) {
-	const rows, cols = 64, 2048
-	for _, c := range []struct {
-		encoding    weight.Encoding
-		bits, error float64
-	}{
-		{weight.Q8Zero, 8.5, 0}, {weight.Q4Zero, 4.5, 0}, {weight.Q4One, 5, 0}, {weight.Q4K, 5, 5e-4},
-		{weight.Q5Zero, 8.5, 6e-3}, {weight.Q5One, 8.5, 6e-3}, {weight.Q5K, 8.5, 6e-3}, {weight.Q6K, 8.5, 6e-3},
-	} {
-		for _, isa := range cpu.ISAs() {
-			d, part := open(t, cpu.Options{ISA: isa}), randomBlocks(c.encoding, rows, cols)
-			m := pack(t, d, backend.Weights{Parts: []weight.Tensor{part}})
-			require.LessOrEqual(t, relativeError(unpack(t, d, m), floats(t, part)), c.error, "%v on %s", c.encoding, isa)
-			require.InDelta(t, c.bits, float64(8*m.Bytes())/(rows*cols), 0.3, c.encoding)
-		}
+func TestStoredWeights(t *testing.T) {
+	const inputInBytes = 0.02
+	for _, isa := range cpu.ISAs() {
+		t.Run(isa, func(t *testing.T) {
+			d := open(t, cpu.Options{ISA: isa})
+			backendtest.CheckEncodings(t, d, inputInBytes)
+			backendtest.CheckScattered(t, d, 2*inputInBytes)
+			backendtest.CheckSaturation(t, d)
+		})
+	}
+}
+
+func TestPlainBlocksAreKeptExactly(t *testing.T) {
+	d := open(t, cpu.Options{})
+	for _, encoding := range []weight.Encoding{weight.Q8Zero, weight.Q4Zero, weight.Q4One, weight.Q5Zero, weight.IQ4NL, weight.MXFP4} {
+		part := randomBlocks(encoding, 33, 512)
+		m := pack(t, d, backend.Weights{Parts: []weight.Tensor{part}})
+		require.Zero(t, relativeError(unpack(t, d, m), floats(t, part)), encoding)
 	}
 }
 

@@ -2,11 +2,13 @@ package cpu_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/specdec/specdec/cpu"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/weight"
+	"github.com/specdec/specdec/internal/weight/weighttest"
 )
 
 func report(b *testing.B, perOperation int, unit string) {
@@ -22,42 +24,52 @@ func BenchmarkStream(b *testing.B) {
 	report(b, buffer.Bytes(), "GB/s")
 }
 
-// BenchmarkLinear multiplies by enough matrices that none stays in a cache.
-func BenchmarkLinear(b *testing.B) {
-	const in, out = 2560, 9728
+const benchIn, benchOut = 2560, 9728
+
+// eachKind runs a benchmark on BF16 weights in each format, and on a stored encoding for each packing.
+func eachKind(b *testing.B, run func(*testing.B, backend.Weights)) {
 	for _, f := range formats {
 		b.Run(f.name, func(b *testing.B) {
-			d := open(b, cpu.Options{})
-			var matrices []backend.Matrix
-			for len(matrices) == 0 || len(matrices)*matrices[0].Bytes() < 300<<20 {
-				matrices = append(matrices, pack(b, d, backend.Weights{Parts: []weight.Tensor{randomTensor(out, in)}, Format: f.format}))
-			}
-			for _, rows := range []int{1, 2, 4, 8, 16, 128} {
-				op := backend.Linear{In: upload(b, d, noise(rows*in), in), Out: upload(b, d, noise(rows*out), out)}
-				b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
-					for i := 0; b.Loop(); i++ {
-						op.Weights = matrices[i%len(matrices)]
-						d.Linear(op)
-					}
-					report(b, op.Weights.Bytes(), "GB/s")
-					report(b, rows*in*out, "GMAC/s")
-				})
-			}
+			run(b, backend.Weights{Parts: []weight.Tensor{randomTensor(benchOut, benchIn)}, Format: f.format})
+		})
+	}
+	for _, e := range []weight.Encoding{weight.Q8Zero, weight.Q6K, weight.Q5K, weight.Q4K, weight.IQ4XS} {
+		b.Run(e.String(), func(b *testing.B) {
+			run(b, backend.Weights{Parts: slices.Repeat([]weight.Tensor{weighttest.Random(e, 64, benchIn, 1)}, benchOut/64)})
 		})
 	}
 }
 
+// BenchmarkLinear multiplies by enough matrices that none stays in a cache.
+func BenchmarkLinear(b *testing.B) {
+	eachKind(b, func(b *testing.B, w backend.Weights) {
+		d := open(b, cpu.Options{})
+		var matrices []backend.Matrix
+		for len(matrices) == 0 || len(matrices)*matrices[0].Bytes() < 300<<20 {
+			matrices = append(matrices, pack(b, d, w))
+		}
+		for _, rows := range []int{1, 2, 4, 8, 16, 128} {
+			op := backend.Linear{In: upload(b, d, noise(rows*benchIn), benchIn), Out: upload(b, d, noise(rows*benchOut), benchOut)}
+			b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
+				for i := 0; b.Loop(); i++ {
+					op.Weights = matrices[i%len(matrices)]
+					d.Linear(op)
+				}
+				report(b, op.Weights.Bytes(), "GB/s")
+				report(b, rows*benchIn*benchOut, "GMAC/s")
+			})
+		}
+	})
+}
+
 func BenchmarkPack(b *testing.B) {
-	const in, out = 2560, 9728
-	for _, f := range formats {
-		b.Run(f.name, func(b *testing.B) {
-			d, w := open(b, cpu.Options{}), backend.Weights{Parts: []weight.Tensor{randomTensor(out, in)}, Format: f.format}
-			for b.Loop() {
-				pack(b, d, w).Free()
-			}
-			report(b, in*out, "Gweights/s")
-		})
-	}
+	eachKind(b, func(b *testing.B, w backend.Weights) {
+		d := open(b, cpu.Options{})
+		for b.Loop() {
+			pack(b, d, w).Free()
+		}
+		report(b, benchIn*benchOut, "Gweights/s")
+	})
 }
 
 // BenchmarkAttention has the heads of Qwen3-4B.

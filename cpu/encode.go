@@ -39,22 +39,46 @@ func (e *encoder) begin() {
 
 func (e *encoder) words(channel int) []uint32 { return e.gathered[channel*e.stride:][:e.lines] }
 
-// putHalves rounds a channel's scales, and any minima, to their places among the other channels'.
-func (e *encoder) putHalves(dst []uint16, terms []float32) {
+// putHalves rounds a channel's terms to their places among the other channels'.
+func (e *encoder) putHalves(channel int, terms []float32) {
 	whole := roundUp(len(terms), panel.Block)
 	e.halves = memory.Scratch(e.halves, whole)
 	e.kernels.ToF16(e.halves, terms[:whole])
+	dst, stride, second := memory.As[uint16](e.panel.Scales)[channel:], e.format.ScaleBytes(panel.Block)/2, e.packing.Terms()-1
 	for i, half := range e.halves[:len(terms)] {
-		dst[i*panel.Width] = half
+		dst[i>>second*stride+i&second*panel.Width] = half
+	}
+}
+
+// putLevels stores the encoder's row as it is.
+func (e *encoder) putLevels(channel int) {
+	e.putHalves(channel, e.values[:copy(e.values, e.row.Terms)])
+	if e.format.TopBits() == 0 {
+		copy(memory.As[byte](e.words(channel)), e.row.Levels)
+		return
+	}
+	levels, nibbles, tops := memory.As[uint32](e.row.Levels), e.words(channel), memory.As[uint32](e.panel.Scales)[channel:]
+	bits, mask := e.format.TopBits(), e.format.TopMask()
+	for b := range len(e.scales) {
+		var top [3]uint32
+		block := (*[panel.Block / 4]uint32)(levels[b*panel.Block/4:])
+		for i, four := range block {
+			line, shift := e.format.Top(i)
+			top[line] |= four & mask >> 4 << shift
+		}
+		for i := range panel.Planes {
+			nibbles[b*panel.Planes+i] = block[i]&0x0f0f0f0f | block[panel.Planes+i]&0x0f0f0f0f<<4
+		}
+		for line := 1; line <= bits; line++ {
+			tops[(b*(1+bits)+line)*panel.Width] = top[line]
+		}
 	}
 }
 
 func (e *encoder) encode(channel int, from weight.Encoding, stored []byte, n int) {
-	if e.packing.KeepsLevels(from) || e.packing > backend.Bits4 {
+	if e.packing.KeepsLevels(from) || e.packing > backend.Bits4 { // Our kernels round faster, but only to the first packings.
 		e.row.Encode(from, stored)
-		terms := e.values[:copy(e.values, e.row.Terms)]
-		copy(memory.As[byte](e.words(channel)), e.row.Levels)
-		e.putHalves(memory.As[uint16](e.panel.Scales)[channel:], terms)
+		e.putLevels(channel)
 		return
 	}
 	e.decode(from, stored, n)
@@ -102,7 +126,7 @@ func (e *encoder) encodeCentred(channel int) {
 		e.kernels.Levels[panel.Q4](e.levels, e.scales, e.values)
 		weight.JoinNibbles(memory.As[byte](e.words(channel)), e.levels)
 	}
-	e.putHalves(memory.As[uint16](e.panel.Scales)[channel:], e.scales)
+	e.putHalves(channel, e.scales)
 }
 
 func (e *encoder) interleave() {

@@ -111,7 +111,18 @@ func (j *keyStore) Do(head, thread int) {
 				continue
 			}
 			j.kernels.ToF16(t.halves, t.row)
+			saturate(t.halves)
 			putSlot(l, memory.As[uint16](dst), slot, t.halves, t.halves[l.padded:])
+		}
+	}
+}
+
+// saturate turns infinities into the largest float16, since one would spoil every row that sees it.
+func saturate(halves []uint16) {
+	const infinity = 0x7c00
+	for i, h := range halves {
+		if h&0x7fff == infinity {
+			halves[i]--
 		}
 	}
 }

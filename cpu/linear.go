@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"sort"
+
 	"github.com/specdec/specdec/cpu/internal/kernel"
 	"github.com/specdec/specdec/cpu/internal/memory"
 	"github.com/specdec/specdec/cpu/internal/panel"
@@ -14,13 +16,13 @@ func (d *device) Linear(op backend.Linear) {
 	if d.closed {
 		return
 	}
-	if pieces, ok := op.Weights.(*mixed); ok {
-		pieces.multiply(d, op)
+	if pieces, ok := op.Weights.(*backend.Pieces); ok {
+		pieces.Multiply(d, op)
 		return
 	}
 	m := op.Weights.(*matrix)
-	d.prepare(m, view(op.In), viewNorm(op.Norm), nil)
 	d.product.batches = appendBatches(d.product.batches[:0], 0, 0, op.In.Rows)
+	d.prepare(m, view(op.In), viewNorm(op.Norm), nil)
 	d.multiply(view(op.Out), m, view(op.Bias).values, op.Add)
 }
 
@@ -31,19 +33,21 @@ type inputs struct {
 	from    grid
 	norm    norm
 	sources []int32 // if not nil, the row of from for each row
+	order   []int32 // as the matrix has it
 	format  panel.Format
 
 	rows, depth int
 	prepared    []byte
 }
 
+// prepare expects the product's batches to be listed.
 func (d *device) prepare(m *matrix, from grid, n norm, sources []int32) {
 	rows := from.rows
 	if sources != nil {
 		rows = len(sources)
 	}
 	prepared := memory.Scratch(d.inputs.prepared, ceilDiv(m.depth, panel.Slab)*rows*m.format.InputBytes())
-	d.inputs = inputs{d, from, n, sources, m.format, rows, m.depth, prepared}
+	d.inputs = inputs{d, from, n, sources, m.order, m.format, rows, m.depth, prepared}
 	d.run(&d.inputs, rows, rows*m.depth/2)
 }
 
@@ -59,9 +63,24 @@ func (j *inputs) Do(r, thread int) {
 		clear(t.row[len(x):])
 		x = t.row
 	}
+	if j.order != nil {
+		x = j.reorder(j.threads[thread], x, r)
+	}
 	for k := 0; k < j.depth; k += panel.Slab {
 		j.kernels.Prepare(j.format, j.prepared[(k/panel.Slab*j.rows+r)*j.format.InputBytes():], x[k:min(k+panel.Slab, j.depth)])
 	}
+}
+
+// reorder puts row r in the order of its expert's columns.
+func (j *inputs) reorder(t *thread, x []float32, r int) []float32 {
+	batches, cols := j.product.batches, j.from.cols
+	b := batches[sort.Search(len(batches), func(i int) bool { return batches[i].first > r })-1]
+	t.sums = memory.Scratch(t.sums, j.depth)
+	for i, column := range j.order[b.expert*cols:][:cols] {
+		t.sums[i] = x[column]
+	}
+	clear(t.sums[cols:])
+	return t.sums
 }
 
 // A batch is adjacent rows for one expert.

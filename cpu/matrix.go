@@ -19,6 +19,7 @@ type matrix struct {
 	experts       int
 	gated         bool
 	stack         panel.Stack
+	order         []int32 // if not nil, the column of input for each of an expert's columns
 }
 
 func (m *matrix) Shape() (out, in int) { return m.out, m.in }
@@ -58,13 +59,28 @@ func planMatrix(w backend.Weights) (*matrix, error) {
 	m := &matrix{packing: policy.Choose(w), format: chooseFormat(w), out: out, in: in, experts: max(w.Experts, 1), gated: w.Gated}
 	m.depth, m.panels = roundUp(m.in, panel.Block), ceilDiv(m.out, m.width())
 	m.stack = panel.NewStack(m.format, m.experts*m.panels, m.depth)
+	if m.format == panel.Q4Table {
+		m.stack.Table = panel.NewTable(*w.Parts[0].Encoding.Scheme().Table)
+	}
 	return m, nil
 }
 
-var policy = backend.Policy{Minima: true, KeepMixed: true}
+var policy = backend.Policy{
+	Has:       []backend.Packing{backend.Bits4Min, backend.Table4, backend.Bits5Min, backend.Bits6, backend.Bits6Min},
+	KeepMixed: true,
+}
 
 var formats = [...]panel.Format{
 	backend.Bits32: panel.F32, backend.Bits16: panel.I16, backend.Bits8: panel.Q8, backend.Bits4: panel.Q4, backend.Bits4Min: panel.Q4Min,
+	backend.Table4: panel.Q4Table, backend.Bits5Min: panel.Q5Min, backend.Bits6: panel.Q6, backend.Bits6Min: panel.Q6Min,
+}
+
+// locate finds a row of any matrix in its piece.
+func locate(table backend.Matrix, row int) (*matrix, int) {
+	if pieces, ok := table.(*backend.Pieces); ok {
+		table, row = pieces.Locate(row)
+	}
+	return table.(*matrix), row
 }
 
 // chooseFormat prefers Q8Short to Q8, unless that would round stored bytes again.

@@ -23,29 +23,16 @@ func (d *device) Pack(w backend.Weights) (backend.Matrix, error) {
 	if d.closed {
 		return nil, errClosed
 	}
-	if _, _, err := w.Shape(); err != nil {
-		return nil, err
-	}
-	var pieces mixed
-	for _, piece := range splitByFormat(w) {
-		m, err := d.pack(piece)
-		if err != nil {
-			pieces.Free()
-			return nil, err
-		}
-		pieces = append(pieces, m)
-	}
-	if len(pieces) == 1 {
-		return pieces[0], nil
-	}
-	return &pieces, nil
+	return backend.PackPieces(w, chooseFormat, d.pack)
 }
 
-func (d *device) pack(w backend.Weights) (*matrix, error) {
+func (d *device) pack(w backend.Weights) (backend.Matrix, error) {
+	w, order := w.Sorted()
 	m, err := planMatrix(w)
 	if err != nil {
 		return nil, err
 	}
+	m.order = order
 	if m.Block, err = d.heap.AllocShared(m.stack.Bytes); err != nil {
 		return nil, err
 	}
@@ -71,7 +58,9 @@ func (d *device) readyEncoders(m *matrix) []*encoder {
 	}
 	for _, e := range d.encoders {
 		e.packing, e.format, e.depth, e.err = m.packing, m.format, m.depth, nil
-		e.row = backend.NewBlockRow(m.packing, weight.Quantizer{}, m.in)
+		if m.packing.Terms() > 0 {
+			e.row = backend.NewBlockRow(m.packing, weight.Quantizer{}, m.in)
+		}
 	}
 	return d.encoders
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/specdec/specdec/cpu/internal/kernel"
+	"github.com/specdec/specdec/cpu/internal/memory"
 	"github.com/specdec/specdec/cpu/internal/panel"
 	"github.com/specdec/specdec/internal/backend"
 )
@@ -24,6 +25,14 @@ func (d *device) Embed(out backend.Tensor, table backend.Matrix, tokens backend.
 		m, row := locate(table, token)
 		m.stack.View(&p, m.Data, row/panel.Width)
 		p.ReadChannel(to.row(r), row%panel.Width)
+		if m.order != nil {
+			t := d.threads[0]
+			t.row = memory.Scratch(t.row, m.in)
+			copy(t.row, to.row(r))
+			for i, column := range m.order {
+				to.row(r)[column] = t.row[i]
+			}
+		}
 	}
 }
 

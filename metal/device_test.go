@@ -102,7 +102,7 @@ func TestRoundingKeepsANaN(t *testing.T) {
 			block[at] = float32(math.NaN())
 			e := (&matrix{packing: packing, in: blockValues}).newEncoder()
 			e.encode(weight.F32, bytesOf(block), blockValues)
-			scale := weight.FromF16(e.scales[0])
+			scale := weight.FromF16(e.terms[0])
 			assert.True(t, math.IsNaN(float64(scale)), "%d bits, value %d", packing.Bits(), at)
 		}
 	}

@@ -66,6 +66,12 @@ func sizes() []backendtest.Option {
 
 func TestConformance(t *testing.T) { backendtest.Run(t, openEmulated, sizes()...) }
 
+func TestStoredEncodings(t *testing.T) { backendtest.CheckEncodings(t, openEmulated(t), 1e-5) }
+
+func TestScatteredColumns(t *testing.T) { backendtest.CheckScattered(t, openEmulated(t), 1e-5) }
+
+func TestKeysAndValuesSaturate(t *testing.T) { backendtest.CheckSaturation(t, openEmulated(t)) }
+
 func TestModels(t *testing.T) { modeltest.Run(t, openEmulated, sizes()...) }
 
 func TestAddressSpaces(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/weight"
 	"github.com/specdec/specdec/metal/internal/mtl"
 )
 
@@ -26,8 +27,10 @@ func tileFor(rows int) (tile int) {
 }
 
 type packed struct {
-	words, scales  address
-	chunks, panels int32
+	words, tops, terms, order      address
+	chunks, panels                 int32
+	topBits, minima, split, tabled int32
+	table                          [len(weight.Table{})]int32
 }
 
 // matrix returns m with its addresses, or fails unless it is this device's and has the given shape.
@@ -41,21 +44,41 @@ func (d *device) matrix(m backend.Matrix, out, in int) (*matrix, packed) {
 		d.fail(fmt.Errorf("a matrix of %d×%d is used as one of %d×%d", own.out, own.in, out, in))
 	}
 	words := d.use(own.buffer, 0)
-	return own, packed{words, words + address(own.wordBytes()), int32(own.depth() / chunkValues), int32(own.panels())}
+	p := packed{
+		words: words, tops: words + address(own.topsAt()), terms: words + address(own.termsAt()),
+		chunks: int32(own.depth() / chunkValues), panels: int32(own.panels()),
+		topBits: int32(own.topBits()), minima: flag(own.packing.Minima()), split: flag(own.packing.Split()), tabled: flag(own.table != nil),
+	}
+	if own.ordered {
+		p.order = words + address(own.orderAt())
+	}
+	if own.table != nil {
+		for i, number := range own.table {
+			p.table[i] = int32(number)
+		}
+	}
+	return own, p
 }
 
 type embedArguments struct {
-	table      packed
-	out        view
-	tokens     address
-	vocabulary int32
+	table             packed
+	out               view
+	tokens            address
+	first, vocabulary int32
 }
 
 func (d *device) Embed(out backend.Tensor, table backend.Matrix, tokens backend.Tensor) {
-	vocabulary, _ := table.Shape()
-	m, weights := d.matrix(table, vocabulary, out.Cols)
-	launch(d, m.embedKernel, eachThread(out.Rows, int(weights.chunks)),
-		embedArguments{weights, d.view(out), d.start(tokens), int32(vocabulary)})
+	pieces, first := backend.Pieces{table}, 0
+	if several, ok := table.(*backend.Pieces); ok {
+		pieces = *several
+	}
+	for _, piece := range pieces {
+		vocabulary, _ := piece.Shape()
+		m, weights := d.matrix(piece, vocabulary, out.Cols)
+		launch(d, m.embedKernel, eachThread(out.Rows, int(weights.chunks)),
+			embedArguments{weights, d.view(out), d.start(tokens), int32(first), int32(vocabulary)})
+		first += vocabulary
+	}
 }
 
 type productArguments struct {
@@ -66,6 +89,10 @@ type productArguments struct {
 }
 
 func (d *device) Linear(op backend.Linear) {
+	if pieces, ok := op.Weights.(*backend.Pieces); ok {
+		pieces.Multiply(d, op)
+		return
+	}
 	d.makeRoom(productWork(op.Weights, op.In.Rows))
 	rows, in := op.In.Rows, d.view(op.In)
 	if op.Norm.Weight.Exists() {

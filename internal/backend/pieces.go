@@ -71,6 +71,18 @@ func (p Pieces) Free() {
 	}
 }
 
+// Locate finds a row in its piece.
+func (p Pieces) Locate(row int) (Matrix, int) {
+	for _, piece := range p[:len(p)-1] {
+		out, _ := piece.Shape()
+		if row < out {
+			return piece, row
+		}
+		row -= out
+	}
+	return p[len(p)-1], row
+}
+
 // Multiply runs op on a device once for each piece, with the piece's columns of the result.
 func (p Pieces) Multiply(device Operations, op Linear) {
 	first := 0

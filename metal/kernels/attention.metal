@@ -60,6 +60,13 @@ inline float rotated(constant Attention& a, constant Norm& norm, int row, const 
   return fma(normed(norm, x, scale, c), angle[0], partner * angle[pairs]);
 }
 
+// One infinite key or value would spoil every row that sees it. A NaN stays a NaN.
+template <typename T>
+inline float saturated(float x) {
+  const float most = 65504.0f;
+  return sizeof(T) == 2 && fabs(x) > most ? (x < 0.0f ? -most : most) : x;
+}
+
 // A simdgroup takes a head of keys and values, or after those one of queries.
 template <typename T>
 inline void prepare_head(constant Attention& a, Place at) {
@@ -81,8 +88,8 @@ inline void prepare_head(constant Attention& a, Place at) {
   const int layer_head = a.layer * a.layout.heads + at.simd;
   device T* page = buffer_of<T>(a.pass, row.span, row.slot / PAGE_SLOTS);
   for (int c = at.lane; c < a.layout.padded; c += LANES) {
-    page[key_offset(a.layout, layer_head, row.slot, c)] = T(rotated(a, a.k_norm, at.item, k, scale, c));
-    page[value_offset(a.layout, layer_head, row.slot, c)] = T(c < dim ? v[c] : 0.0f);
+    page[key_offset(a.layout, layer_head, row.slot, c)] = T(saturated<T>(rotated(a, a.k_norm, at.item, k, scale, c)));
+    page[value_offset(a.layout, layer_head, row.slot, c)] = T(saturated<T>(c < dim ? v[c] : 0.0f));
   }
 }
 KERNEL(attention_prepare_32, Attention, prepare_head<float>)

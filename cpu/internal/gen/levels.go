@@ -29,7 +29,7 @@ func (g *generator) levels(f panel.Format) {
 		g.float(vHighest, float64(f.Centre()-1))
 		g.float(vMagic, panel.Magic)
 		g.loop(rLeft, panel.Block, func() {
-			values := g.loadBlock(rValues)
+			values := g.loadValues(rValues, panel.Block)
 			g.leastScale(f, values)
 			g.number(vScale)
 			g.numberedScale(f)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,9 +10,10 @@ import (
 // A listing collects the text of one instruction set's files.
 type listing struct {
 	suffix               string
-	code, stubs, members strings.Builder
+	code, stubs, members bytes.Buffer
 	data                 []uint32
-	labels, macros       int
+	labels               int
+	macros               []string // their bodies
 
 	arguments map[string]int // offsets in the current function's frame
 	symbols   map[gpr]string // within a macro, the parameter that shifts each register's addresses
@@ -43,17 +45,21 @@ func (l *listing) offset(m mem) string {
 // macro defines body once, to keep unrolled loops short. The result expands it with the addresses based on
 // w and on xs shifted.
 func (l *listing) macro(w gpr, xs []gpr, body func()) func(wShift, xShift int) {
-	l.macros++
-	name := fmt.Sprint("STEP", l.macros)
-	fmt.Fprintf(&l.code, "#define %s(w, x) \\\n", name)
+	start := l.code.Len()
 	l.symbols = map[gpr]string{w: "w"}
 	for _, x := range xs {
 		l.symbols[x] = "x"
 	}
 	body()
 	l.symbols = nil
-	l.code.WriteString("\n")
-	return func(wShift, xShift int) { l.emit("%s(%d, %d)", name, wShift, xShift) }
+	text := string(l.code.Bytes()[start:])
+	l.code.Truncate(start)
+	number := slices.Index(l.macros, text)
+	if number < 0 {
+		number, l.macros = len(l.macros), append(l.macros, text)
+		fmt.Fprintf(&l.code, "#define STEP%d(w, x) \\\n%s\n", number, text)
+	}
+	return func(wShift, xShift int) { l.emit("STEP%d(%d, %d)", number, wShift, xShift) }
 }
 
 // words returns the offset of a run of words in the table of constants.

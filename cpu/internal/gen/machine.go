@@ -96,7 +96,7 @@ type vectors interface {
 	move(dst, a vec)
 	do(o op, dst, a, b vec)
 	convert(c conversion, dst, a vec)
-	// shift moves bits left.
+	// shift moves bits left, or right if n is negative.
 	shift(dst, a vec, n int)
 	// swap exchanges lanes whose numbers differ by distance, a power of two.
 	swap(dst, a vec, distance int)
@@ -111,8 +111,10 @@ type products interface {
 	// traits says how this machine multiplies bytes.
 	traits() traits
 	beginProduct(f panel.Format)
-	// weights loads a vector's share of a line. Of Q4 it takes the low or the high nibbles.
+	// weights loads a vector's share of a line. From Q4 on it takes the low or the high nibbles.
 	weights(f panel.Format, dst vec, m mem, high bool)
+	// lookUp replaces nibbles by their entries in the panel.Table at m. It spoils spare.
+	lookUp(nibbles []vec, m mem, spare vec)
 	// input loads a word for accumulate.
 	input(dst vec, m mem)
 	// accumulate adds each lane's products to sums. With traits.shortSums, a block's first call sets the sums.
@@ -122,10 +124,18 @@ type products interface {
 }
 
 type traits struct {
-	// shortSums: products of bytes are summed in pairs as int16, which saturate. All but Q8 stay there for a block.
+	// shortSums: products of bytes are summed in pairs as int16, which saturate. Small levels stay there for a run.
 	shortSums bool
-	// signedWeights: Q8's levels are centred as they are loaded.
+	// signedWeights: levels that fill a byte are centred as they are loaded.
 	signedWeights bool
+}
+
+// fillsBytes reports whether a format's levels may take any byte, so that their sums are never short.
+func fillsBytes(f panel.Format) bool { return f == panel.Q8 || f == panel.Q4Table }
+
+// sumsStrands reports whether a format's short sums fit only once they are centred, which needs a start for each strand.
+func (t traits) sumsStrands(f panel.Format) bool {
+	return t.shortSums && (f == panel.Q8Short || f.TopBits() > 0)
 }
 
 // A generator describes kernels.

@@ -148,7 +148,13 @@ func (m *neon) convert(c conversion, dst, a vec) {
 	}
 }
 
-func (m *neon) shift(dst, a vec, n int) { m.emit("VSHL $%d, V%d.S4, V%d.S4", n, a, dst) }
+func (m *neon) shift(dst, a vec, n int) {
+	if n < 0 {
+		m.emit("VUSHR $%d, V%d.S4, V%d.S4", -n, a, dst)
+	} else {
+		m.emit("VSHL $%d, V%d.S4, V%d.S4", n, a, dst)
+	}
+}
 
 func (m *neon) swap(dst, a vec, distance int) {
 	if distance == 1 {
@@ -187,6 +193,14 @@ func (m *neon) weights(f panel.Format, dst vec, a mem, high bool) {
 		m.emit("VUSHR $4, V%d.B16, V%[1]d.B16", dst)
 	case f >= panel.Q4:
 		m.do(and, dst, dst, neonHelper)
+	}
+}
+
+func (m *neon) lookUp(nibbles []vec, table mem, spare vec) {
+	table.offset += fieldOffset[panel.Table]("Signed")
+	m.load(word, spare, table)
+	for _, v := range nibbles {
+		m.emit("VTBL V%d.B16, [V%d.B16], V%[1]d.B16", v, spare)
 	}
 }
 

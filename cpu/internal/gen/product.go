@@ -139,8 +139,12 @@ func (t *tile) rewind(channelBytes int) {
 
 // panelField spells the offset of a member of a product's Panel. The assembler's header lacks other packages' types.
 func panelField(name string) string {
-	field, _ := reflect.TypeFor[panel.Panel]().FieldByName(name)
-	return fmt.Sprintf("(Product_Panel+%d)", field.Offset)
+	return fmt.Sprintf("(Product_Panel+%d)", fieldOffset[panel.Panel](name))
+}
+
+func fieldOffset[T any](name string) int {
+	field, _ := reflect.TypeFor[T]().FieldByName(name)
+	return int(field.Offset)
 }
 
 // strides is the address n strides past base, for n below 4.
@@ -158,8 +162,16 @@ func (t *tile) inputAt(row, offset int) mem {
 	return strides([...]gpr{rX, rX4}[row/4], row%4, offset)
 }
 
+// wordAt is the address of a word that follows a row's run of input.
+func (t *tile) wordAt(row, offset int) mem { return t.inputAt(row, t.format.Run()+offset) }
+
 // step multiplies a line of weights by a word of each row's input.
 func (t *tile) step(input int, high, first bool) {
+	t.loadLine(high)
+	t.multiply(input, first)
+}
+
+func (t *tile) loadLine(high bool) {
 	size := 4 * t.lanes()
 	if t.format == panel.F16 {
 		size /= 2
@@ -167,6 +179,9 @@ func (t *tile) step(input int, high, first bool) {
 	for i, w := range t.weights {
 		t.machine.weights(t.format, w, at(rW, i*size), high)
 	}
+}
+
+func (t *tile) multiply(input int, first bool) {
 	for r, sums := range t.sums {
 		t.input(vInput, t.inputAt(r, input))
 		for i, w := range t.weights {

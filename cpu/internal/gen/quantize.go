@@ -9,9 +9,9 @@ import (
 
 const signBit = 1 << 31
 
-// loadBlock puts a block of floats in the last registers that a kernel may use.
-func (g *generator) loadBlock(from gpr) []vec {
-	n := panel.Block / g.lanes()
+// loadValues puts some floats in the last registers that a kernel may use.
+func (g *generator) loadValues(from gpr, count int) []vec {
+	n := count / g.lanes()
 	values := series(vec(g.registers()-2-n), n)
 	for i, v := range values {
 		g.load(word, v, at(from, 4*i*g.lanes()))
@@ -28,17 +28,16 @@ func (g *generator) quantize(f panel.Format) {
 	const top, scale, sum, a, b vec = 0, 1, 2, 3, 4
 	g.function(fmt.Sprintf("Quantize[panel.%v]", f), "(dst []byte, x []float32)", func() {
 		g.slices("dst", "x")
-		g.walk([]gpr{r2}, panel.Block, func() {
-			values := g.loadBlock(r2)
-			g.magnitudes(top, values, f == panel.Q8 && g.traits().shortSums, a, b)
+		g.walk([]gpr{r2}, f.Run(), func() {
+			values := g.loadValues(r2, f.Run())
+			g.magnitudes(top, values, fillsBytes(f) && g.traits().shortSums, a, b)
 			g.fold(maxInt, a, top)
 			g.byteScale(scale, top, a)
 			g.constant(a, ^uint32(3))
 			g.do(and, scale, scale, a)
 			g.storeLevels(sum, values, scale, a)
-			g.fold(addInt, a, sum)
-			g.inputWords(f, scale, sum, a)
-			g.advance(panel.InputBlockBytes, r1)
+			g.inputWords(f, scale, sum, a, b)
+			g.advance(f.InputRunBytes(), r1)
 		})
 	})
 }
@@ -80,24 +79,33 @@ func (g *generator) storeLevels(sum vec, values []vec, scale, spare vec) {
 	}
 }
 
-// inputWords stores what follows a block's levels, and spoils sum.
-func (g *generator) inputWords(f panel.Format, scale, sum, spare vec) {
-	centre := int32(f.Centre())
-	if f == panel.Q8 && g.traits().signedWeights {
-		centre = 0
-	}
-	g.store(single, at(r1, panel.InputScale), scale)
-	g.float(spare, -panel.Magic)
-	g.do(mul, spare, spare, scale)
-	g.store(single, at(r1, panel.InputBias), spare)
-	if f == panel.Q4Min {
+// inputWords stores what follows a run's levels, given the sum of each lane's, which it spoils.
+func (g *generator) inputWords(f panel.Format, scale, laneSums, spare, sum vec) {
+	put := func(offset int, v vec) { g.store(single, at(r1, f.Run()+offset), v) }
+	put(panel.InputScale, scale)
+	g.move(sum, laneSums)
+	g.fold(addInt, spare, sum)
+	if f.HasMinima() {
 		g.convert(toFloat, spare, sum)
 		g.do(mul, spare, spare, scale)
-		g.store(single, at(r1, panel.InputTotal), spare)
+		put(panel.InputTotal, spare)
 	}
+	if g.traits().sumsStrands(f) {
+		g.constant(spare, 0x00010001)
+		put(panel.InputMultiples, spare)
+		g.storeStrandStarts(f, laneSums, spare)
+		return
+	}
+	centre := int32(f.Centre())
+	if fillsBytes(f) && g.traits().signedWeights {
+		centre = 0
+	}
+	g.float(spare, -panel.Magic)
+	g.do(mul, spare, spare, scale)
+	put(panel.InputBias, spare)
 	g.constant(spare, uint32(-centre))
 	g.do(mulInt, sum, sum, spare)
 	g.constant(spare, math.Float32bits(panel.Magic))
 	g.do(addInt, sum, sum, spare)
-	g.store(single, at(r1, panel.InputStart), sum)
+	put(panel.InputStart, sum)
 }

@@ -35,6 +35,14 @@ func (g *generator) storeStrands(m mem, v, spare vec) {
 	g.store(single, m, v)
 }
 
+// storeStrandStarts takes the weights' centre off each strand, given the sum of each lane's levels, which it spoils.
+func (g *generator) storeStrandStarts(f panel.Format, sum, spare vec) {
+	g.foldStrands(addInt, spare, sum)
+	g.constant(spare, 1<<16-uint32(f.Centre()))
+	g.do(mulInt, sum, sum, spare)
+	g.storeStrands(at(r1, f.Run()+panel.InputStart), sum, spare)
+}
+
 // quantizeStrands writes the kernel that prepares input for Q8Short, where sums are short. Widening them
 // multiplies anyway, so each strand has a scale of its own, as a whole multiple of the block's.
 func (g *generator) quantizeStrands() {
@@ -43,7 +51,7 @@ func (g *generator) quantizeStrands() {
 	g.function("Quantize[panel.Q8Short]", "(dst []byte, x []float32)", func() {
 		g.slices("dst", "x")
 		g.walk([]gpr{r2}, panel.Block, func() {
-			values := g.loadBlock(r2)
+			values := g.loadValues(r2, panel.Block)
 			g.magnitudes(top, values, true, a, b)
 			g.foldStrands(maxInt, a, top)
 			g.byteScale(scale, top, a)
@@ -53,30 +61,27 @@ func (g *generator) quantizeStrands() {
 			g.float(scale, 1.0/multiples)
 			g.do(mul, scale, scale, top)
 			g.foldAcross(maxInt, a, scale, betweenStrands)
-			g.store(single, at(r1, panel.InputScale), scale)
+			g.store(single, at(r1, panel.Block+panel.InputScale), scale)
 			g.do(div, top, top, scale)
 			g.float(a, 0.5) // rounds up
 			g.do(add, top, top, a)
 			g.convert(toInt, top, top)
 			g.convert(toFloat, b, top)
 			g.do(mul, scale, scale, b)
-			g.storeStrands(at(r1, panel.InputMultiples), top, a)
+			g.storeStrands(at(r1, panel.Block+panel.InputMultiples), top, a)
 
 			g.storeLevels(sum, values, scale, a)
-			g.foldStrands(addInt, a, sum)
-			g.constant(a, 1<<16-uint32(panel.Q8Short.Centre()))
-			g.do(mulInt, sum, sum, a)
-			g.storeStrands(at(r1, panel.InputStart), sum, a)
-			g.advance(panel.InputBlockBytes, r1)
+			g.storeStrandStarts(panel.Q8Short, sum, a)
+			g.advance(panel.Q8Short.InputRunBytes(), r1)
 		})
 	})
 }
 
-// scaleStrands ends a block of Q8Short: it adds each channel's two strands, and applies the input's scale.
+// scaleStrands ends a run of strands: it adds each channel's two strands, and applies the input's scale.
 func (t *tile) scaleStrands() {
 	for r, sums := range t.sums {
-		t.load(single, vInput, t.inputAt(r, panel.InputMultiples))
+		t.load(single, vInput, t.wordAt(r, panel.InputMultiples))
 		t.widen(sums, vInput)
 	}
-	t.scaleByInput(panel.InputScale)
+	t.scaleByInput(t.format.Run() + panel.InputScale)
 }

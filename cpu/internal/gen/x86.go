@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/specdec/specdec/cpu/internal/panel"
 )
@@ -146,7 +147,13 @@ func (m *x86) convert(c conversion, dst, a vec) {
 	m.emit("%s %s, %s", [...]string{toInt: "VCVTPS2DQ", toFloat: "VCVTDQ2PS", root: "VSQRTPS"}[c], m.v(a), m.v(dst))
 }
 
-func (m *x86) shift(dst, a vec, n int) { m.emit("VPSLLD $%d, %s, %s", n, m.v(a), m.v(dst)) }
+func (m *x86) shift(dst, a vec, n int) {
+	if n < 0 {
+		m.emit("VPSRLD $%d, %s, %s", -n, m.v(a), m.v(dst))
+	} else {
+		m.emit("VPSLLD $%d, %s, %s", n, m.v(a), m.v(dst))
+	}
+}
 
 func (m *x86) swap(dst, a vec, distance int) {
 	order := map[int]int{1: 0xb1, 2: 0x4e, 4: 0xb1, 8: 0x4e}[distance]
@@ -189,10 +196,17 @@ func (m *x86) weights(f panel.Format, dst vec, a mem, high bool) {
 		m.load(word, dst, a)
 	case high:
 		m.load(word, dst, a)
-		m.emit("VPSRLD $4, %s, %[1]s", m.v(dst))
+		m.shift(dst, dst, -4)
 		m.do(and, dst, dst, m.helper())
 	default:
 		m.emit("VANDPS %s, %s, %s", m.m(a), m.v(m.helper()), m.v(dst))
+	}
+}
+
+func (m *x86) lookUp(nibbles []vec, table mem, spare vec) {
+	m.emit("%s %s, %s", map[int]string{8: "VBROADCASTI128", 16: "VBROADCASTI32X4"}[m.width], m.m(table), m.v(spare))
+	for _, v := range nibbles {
+		m.three("VPSHUFB", v, spare, v)
 	}
 }
 
@@ -210,6 +224,10 @@ func (m *x86) accumulate(f panel.Format, sums, weights, input vec, first bool) {
 	case f == panel.Q8:
 		m.three("VPMADDUBSW", t, weights, input)
 		m.three("VPMADDWD", t, t, m.helper())
+		m.do(addInt, sums, sums, t)
+	case f == panel.Q4Table: // The helper is taken.
+		m.three("VPMADDUBSW", t, weights, input)
+		m.emit("VPMADDWD constants<>+%d(SB), %s, %[2]s", m.words(slices.Repeat([]uint32{0x00010001}, m.width)...), m.v(t))
 		m.do(addInt, sums, sums, t)
 	case first:
 		m.three("VPMADDUBSW", sums, weights, input)

@@ -48,6 +48,18 @@ func newAVX512() *Set {
 	s.TileRows[panel.Q4Min] = 8
 	s.Multiply[panel.Q4Min] = multiplyQ4MinAVX512
 	s.Quantize[panel.Q4Min] = quantizeQ4MinAVX512
+	s.TileRows[panel.Q4Table] = 8
+	s.Multiply[panel.Q4Table] = multiplyQ4TableAVX512
+	s.Quantize[panel.Q4Table] = quantizeQ4TableAVX512
+	s.TileRows[panel.Q5Min] = 8
+	s.Multiply[panel.Q5Min] = multiplyQ5MinAVX512
+	s.Quantize[panel.Q5Min] = quantizeQ5MinAVX512
+	s.TileRows[panel.Q6] = 8
+	s.Multiply[panel.Q6] = multiplyQ6AVX512
+	s.Quantize[panel.Q6] = quantizeQ6AVX512
+	s.TileRows[panel.Q6Min] = 8
+	s.Multiply[panel.Q6Min] = multiplyQ6MinAVX512
+	s.Quantize[panel.Q6Min] = quantizeQ6MinAVX512
 	return s
 }
 
@@ -143,3 +155,27 @@ func multiplyQ4MinAVX512(p *Product)
 
 //go:noescape
 func quantizeQ4MinAVX512(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ4TableAVX512(p *Product)
+
+//go:noescape
+func quantizeQ4TableAVX512(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ5MinAVX512(p *Product)
+
+//go:noescape
+func quantizeQ5MinAVX512(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ6AVX512(p *Product)
+
+//go:noescape
+func quantizeQ6AVX512(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ6MinAVX512(p *Product)
+
+//go:noescape
+func quantizeQ6MinAVX512(dst []byte, x []float32)

@@ -22,6 +22,18 @@ func newAVX512VNNI() *Set {
 	s.TileRows[panel.Q4Min] = 8
 	s.Multiply[panel.Q4Min] = multiplyQ4MinAVX512VNNI
 	s.Quantize[panel.Q4Min] = quantizeQ4MinAVX512VNNI
+	s.TileRows[panel.Q4Table] = 8
+	s.Multiply[panel.Q4Table] = multiplyQ4TableAVX512VNNI
+	s.Quantize[panel.Q4Table] = quantizeQ4TableAVX512VNNI
+	s.TileRows[panel.Q5Min] = 8
+	s.Multiply[panel.Q5Min] = multiplyQ5MinAVX512VNNI
+	s.Quantize[panel.Q5Min] = quantizeQ5MinAVX512VNNI
+	s.TileRows[panel.Q6] = 8
+	s.Multiply[panel.Q6] = multiplyQ6AVX512VNNI
+	s.Quantize[panel.Q6] = quantizeQ6AVX512VNNI
+	s.TileRows[panel.Q6Min] = 8
+	s.Multiply[panel.Q6Min] = multiplyQ6MinAVX512VNNI
+	s.Quantize[panel.Q6Min] = quantizeQ6MinAVX512VNNI
 	return s
 }
 
@@ -48,3 +60,27 @@ func multiplyQ4MinAVX512VNNI(p *Product)
 
 //go:noescape
 func quantizeQ4MinAVX512VNNI(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ4TableAVX512VNNI(p *Product)
+
+//go:noescape
+func quantizeQ4TableAVX512VNNI(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ5MinAVX512VNNI(p *Product)
+
+//go:noescape
+func quantizeQ5MinAVX512VNNI(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ6AVX512VNNI(p *Product)
+
+//go:noescape
+func quantizeQ6AVX512VNNI(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ6MinAVX512VNNI(p *Product)
+
+//go:noescape
+func quantizeQ6MinAVX512VNNI(dst []byte, x []float32)

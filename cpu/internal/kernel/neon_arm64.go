@@ -46,6 +46,18 @@ func newNEON() *Set {
 	s.TileRows[panel.Q4Min] = 6
 	s.Multiply[panel.Q4Min] = multiplyQ4MinNEON
 	s.Quantize[panel.Q4Min] = quantizeQ4MinNEON
+	s.TileRows[panel.Q4Table] = 6
+	s.Multiply[panel.Q4Table] = multiplyQ4TableNEON
+	s.Quantize[panel.Q4Table] = quantizeQ4TableNEON
+	s.TileRows[panel.Q5Min] = 6
+	s.Multiply[panel.Q5Min] = multiplyQ5MinNEON
+	s.Quantize[panel.Q5Min] = quantizeQ5MinNEON
+	s.TileRows[panel.Q6] = 6
+	s.Multiply[panel.Q6] = multiplyQ6NEON
+	s.Quantize[panel.Q6] = quantizeQ6NEON
+	s.TileRows[panel.Q6Min] = 6
+	s.Multiply[panel.Q6Min] = multiplyQ6MinNEON
+	s.Quantize[panel.Q6Min] = quantizeQ6MinNEON
 	return s
 }
 
@@ -135,3 +147,27 @@ func multiplyQ4MinNEON(p *Product)
 
 //go:noescape
 func quantizeQ4MinNEON(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ4TableNEON(p *Product)
+
+//go:noescape
+func quantizeQ4TableNEON(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ5MinNEON(p *Product)
+
+//go:noescape
+func quantizeQ5MinNEON(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ6NEON(p *Product)
+
+//go:noescape
+func quantizeQ6NEON(dst []byte, x []float32)
+
+//go:noescape
+func multiplyQ6MinNEON(p *Product)
+
+//go:noescape
+func quantizeQ6MinNEON(dst []byte, x []float32)

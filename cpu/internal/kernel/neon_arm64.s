@@ -153,7 +153,23 @@ DATA constants<>+576(SB)/4, $0xfffffff8
 DATA constants<>+580(SB)/4, $0xfffffff8
 DATA constants<>+584(SB)/4, $0xfffffff8
 DATA constants<>+588(SB)/4, $0xfffffff8
-GLOBL constants<>(SB), RODATA|NOPTR, $592
+DATA constants<>+592(SB)/4, $0x10101010
+DATA constants<>+596(SB)/4, $0x10101010
+DATA constants<>+600(SB)/4, $0x10101010
+DATA constants<>+604(SB)/4, $0x10101010
+DATA constants<>+608(SB)/4, $0xfffffff0
+DATA constants<>+612(SB)/4, $0xfffffff0
+DATA constants<>+616(SB)/4, $0xfffffff0
+DATA constants<>+620(SB)/4, $0xfffffff0
+DATA constants<>+624(SB)/4, $0x30303030
+DATA constants<>+628(SB)/4, $0x30303030
+DATA constants<>+632(SB)/4, $0x30303030
+DATA constants<>+636(SB)/4, $0x30303030
+DATA constants<>+640(SB)/4, $0xffffffe0
+DATA constants<>+644(SB)/4, $0xffffffe0
+DATA constants<>+648(SB)/4, $0xffffffe0
+DATA constants<>+652(SB)/4, $0xffffffe0
+GLOBL constants<>(SB), RODATA|NOPTR, $656
 
 // func multiplyF32NEON(p *Product)
 TEXT ·multiplyF32NEON(SB), NOSPLIT, $0-8
@@ -207,7 +223,7 @@ L3:
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
 	ADD R12<<2, R9, R11
-#define STEP1(w, x) \
+#define STEP0(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	FMOVQ (16+w)(R8), F2; \
 	FMOVQ (32+w)(R8), F3; \
@@ -250,10 +266,10 @@ L3:
 	CMP $4, R10
 	BLT L5
 L4:
-	STEP1(0, 0)
-	STEP1(128, 4)
-	STEP1(256, 8)
-	STEP1(384, 12)
+	STEP0(0, 0)
+	STEP0(128, 4)
+	STEP0(256, 8)
+	STEP0(384, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	PRFM 128(R5), PLDL2KEEP
@@ -269,7 +285,7 @@ L5:
 	CMP $1, R10
 	BLT L7
 L6:
-	STEP1(0, 0)
+	STEP0(0, 0)
 	ADD $128, R8, R8
 	ADD $4, R9, R9
 	ADD $4, R11, R11
@@ -343,7 +359,7 @@ L9:
 	ADD R7<<2, R8, R8
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
-#define STEP2(w, x) \
+#define STEP1(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	FMOVQ (16+w)(R8), F2; \
 	FMOVQ (32+w)(R8), F3; \
@@ -365,10 +381,10 @@ L9:
 	CMP $4, R10
 	BLT L11
 L10:
-	STEP2(0, 0)
-	STEP2(128, 4)
-	STEP2(256, 8)
-	STEP2(384, 12)
+	STEP1(0, 0)
+	STEP1(128, 4)
+	STEP1(256, 8)
+	STEP1(384, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	PRFM 128(R5), PLDL2KEEP
@@ -387,7 +403,7 @@ L11:
 	CMP $1, R10
 	BLT L13
 L12:
-	STEP2(0, 0)
+	STEP1(0, 0)
 	ADD $128, R8, R8
 	ADD $4, R9, R9
 	ADD $-1, R10, R10
@@ -435,7 +451,7 @@ L15:
 	ADD R7<<2, R8, R8
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
-#define STEP3(w, x) \
+#define STEP2(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	FMOVQ (16+w)(R8), F2; \
 	FMOVQ (32+w)(R8), F3; \
@@ -467,10 +483,10 @@ L15:
 	CMP $4, R10
 	BLT L17
 L16:
-	STEP3(0, 0)
-	STEP3(128, 4)
-	STEP3(256, 8)
-	STEP3(384, 12)
+	STEP2(0, 0)
+	STEP2(128, 4)
+	STEP2(256, 8)
+	STEP2(384, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	PRFM 128(R5), PLDL2KEEP
@@ -489,7 +505,7 @@ L17:
 	CMP $1, R10
 	BLT L19
 L18:
-	STEP3(0, 0)
+	STEP2(0, 0)
 	ADD $128, R8, R8
 	ADD $4, R9, R9
 	ADD $-1, R10, R10
@@ -543,7 +559,7 @@ L21:
 	ADD R7<<2, R8, R8
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
-#define STEP4(w, x) \
+#define STEP3(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	FMOVQ (16+w)(R8), F2; \
 	FMOVQ (32+w)(R8), F3; \
@@ -569,10 +585,10 @@ L21:
 	CMP $4, R10
 	BLT L23
 L22:
-	STEP4(0, 0)
-	STEP4(128, 4)
-	STEP4(256, 8)
-	STEP4(384, 12)
+	STEP3(0, 0)
+	STEP3(128, 4)
+	STEP3(256, 8)
+	STEP3(384, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	PRFM 128(R5), PLDL2KEEP
@@ -587,7 +603,7 @@ L23:
 	CMP $1, R10
 	BLT L25
 L24:
-	STEP4(0, 0)
+	STEP3(0, 0)
 	ADD $128, R8, R8
 	ADD $4, R9, R9
 	ADD $-1, R10, R10
@@ -646,7 +662,7 @@ L27:
 	ADD R7<<2, R8, R8
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
-#define STEP5(w, x) \
+#define STEP4(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	FMOVQ (16+w)(R8), F2; \
 	FMOVQ (32+w)(R8), F3; \
@@ -678,10 +694,10 @@ L27:
 	CMP $4, R10
 	BLT L29
 L28:
-	STEP5(0, 0)
-	STEP5(128, 4)
-	STEP5(256, 8)
-	STEP5(384, 12)
+	STEP4(0, 0)
+	STEP4(128, 4)
+	STEP4(256, 8)
+	STEP4(384, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	PRFM 128(R5), PLDL2KEEP
@@ -696,7 +712,7 @@ L29:
 	CMP $1, R10
 	BLT L31
 L30:
-	STEP5(0, 0)
+	STEP4(0, 0)
 	ADD $128, R8, R8
 	ADD $4, R9, R9
 	ADD $-1, R10, R10
@@ -766,7 +782,7 @@ L33:
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
 	ADD R12<<2, R9, R11
-#define STEP6(w, x) \
+#define STEP5(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	FMOVQ (16+w)(R8), F2; \
 	FMOVQ (32+w)(R8), F3; \
@@ -803,10 +819,10 @@ L33:
 	CMP $4, R10
 	BLT L35
 L34:
-	STEP6(0, 0)
-	STEP6(128, 4)
-	STEP6(256, 8)
-	STEP6(384, 12)
+	STEP5(0, 0)
+	STEP5(128, 4)
+	STEP5(256, 8)
+	STEP5(384, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	PRFM 128(R5), PLDL2KEEP
@@ -822,7 +838,7 @@ L35:
 	CMP $1, R10
 	BLT L37
 L36:
-	STEP6(0, 0)
+	STEP5(0, 0)
 	ADD $128, R8, R8
 	ADD $4, R9, R9
 	ADD $4, R11, R11
@@ -916,7 +932,7 @@ L3:
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
 	ADD R12<<2, R9, R11
-#define STEP7(w, x) \
+#define STEP6(w, x) \
 	FMOVD (0+w)(R8), F1; \
 	WORD $0x0e217821 /* fcvtl v1, v1 */; \
 	FMOVD (8+w)(R8), F2; \
@@ -963,10 +979,10 @@ L3:
 	CMP $4, R10
 	BLT L5
 L4:
-	STEP7(0, 0)
-	STEP7(64, 4)
-	STEP7(128, 8)
-	STEP7(192, 12)
+	STEP6(0, 0)
+	STEP6(64, 4)
+	STEP6(128, 8)
+	STEP6(192, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	ADD R6<<1, R5, R5
@@ -980,7 +996,7 @@ L5:
 	CMP $1, R10
 	BLT L7
 L6:
-	STEP7(0, 0)
+	STEP6(0, 0)
 	ADD $64, R8, R8
 	ADD $4, R9, R9
 	ADD $4, R11, R11
@@ -1054,7 +1070,7 @@ L9:
 	ADD R7<<1, R8, R8
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
-#define STEP8(w, x) \
+#define STEP7(w, x) \
 	FMOVD (0+w)(R8), F1; \
 	WORD $0x0e217821 /* fcvtl v1, v1 */; \
 	FMOVD (8+w)(R8), F2; \
@@ -1084,10 +1100,10 @@ L9:
 	CMP $4, R10
 	BLT L11
 L10:
-	STEP8(0, 0)
-	STEP8(64, 4)
-	STEP8(128, 8)
-	STEP8(192, 12)
+	STEP7(0, 0)
+	STEP7(64, 4)
+	STEP7(128, 8)
+	STEP7(192, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	PRFM 128(R5), PLDL2KEEP
@@ -1102,7 +1118,7 @@ L11:
 	CMP $1, R10
 	BLT L13
 L12:
-	STEP8(0, 0)
+	STEP7(0, 0)
 	ADD $64, R8, R8
 	ADD $4, R9, R9
 	ADD $-1, R10, R10
@@ -1150,7 +1166,7 @@ L15:
 	ADD R7<<1, R8, R8
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
-#define STEP9(w, x) \
+#define STEP8(w, x) \
 	FMOVD (0+w)(R8), F1; \
 	WORD $0x0e217821 /* fcvtl v1, v1 */; \
 	FMOVD (8+w)(R8), F2; \
@@ -1190,10 +1206,10 @@ L15:
 	CMP $4, R10
 	BLT L17
 L16:
-	STEP9(0, 0)
-	STEP9(64, 4)
-	STEP9(128, 8)
-	STEP9(192, 12)
+	STEP8(0, 0)
+	STEP8(64, 4)
+	STEP8(128, 8)
+	STEP8(192, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	PRFM 128(R5), PLDL2KEEP
@@ -1208,7 +1224,7 @@ L17:
 	CMP $1, R10
 	BLT L19
 L18:
-	STEP9(0, 0)
+	STEP8(0, 0)
 	ADD $64, R8, R8
 	ADD $4, R9, R9
 	ADD $-1, R10, R10
@@ -1262,7 +1278,7 @@ L21:
 	ADD R7<<1, R8, R8
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
-#define STEP10(w, x) \
+#define STEP9(w, x) \
 	FMOVD (0+w)(R8), F1; \
 	WORD $0x0e217821 /* fcvtl v1, v1 */; \
 	FMOVD (8+w)(R8), F2; \
@@ -1292,10 +1308,10 @@ L21:
 	CMP $4, R10
 	BLT L23
 L22:
-	STEP10(0, 0)
-	STEP10(64, 4)
-	STEP10(128, 8)
-	STEP10(192, 12)
+	STEP9(0, 0)
+	STEP9(64, 4)
+	STEP9(128, 8)
+	STEP9(192, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	ADD R6<<1, R5, R5
@@ -1308,7 +1324,7 @@ L23:
 	CMP $1, R10
 	BLT L25
 L24:
-	STEP10(0, 0)
+	STEP9(0, 0)
 	ADD $64, R8, R8
 	ADD $4, R9, R9
 	ADD $-1, R10, R10
@@ -1367,7 +1383,7 @@ L27:
 	ADD R7<<1, R8, R8
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
-#define STEP11(w, x) \
+#define STEP10(w, x) \
 	FMOVD (0+w)(R8), F1; \
 	WORD $0x0e217821 /* fcvtl v1, v1 */; \
 	FMOVD (8+w)(R8), F2; \
@@ -1403,10 +1419,10 @@ L27:
 	CMP $4, R10
 	BLT L29
 L28:
-	STEP11(0, 0)
-	STEP11(64, 4)
-	STEP11(128, 8)
-	STEP11(192, 12)
+	STEP10(0, 0)
+	STEP10(64, 4)
+	STEP10(128, 8)
+	STEP10(192, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	ADD R6<<1, R5, R5
@@ -1419,7 +1435,7 @@ L29:
 	CMP $1, R10
 	BLT L31
 L30:
-	STEP11(0, 0)
+	STEP10(0, 0)
 	ADD $64, R8, R8
 	ADD $4, R9, R9
 	ADD $-1, R10, R10
@@ -1489,7 +1505,7 @@ L33:
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
 	ADD R12<<2, R9, R11
-#define STEP12(w, x) \
+#define STEP11(w, x) \
 	FMOVD (0+w)(R8), F1; \
 	WORD $0x0e217821 /* fcvtl v1, v1 */; \
 	FMOVD (8+w)(R8), F2; \
@@ -1530,10 +1546,10 @@ L33:
 	CMP $4, R10
 	BLT L35
 L34:
-	STEP12(0, 0)
-	STEP12(64, 4)
-	STEP12(128, 8)
-	STEP12(192, 12)
+	STEP11(0, 0)
+	STEP11(64, 4)
+	STEP11(128, 8)
+	STEP11(192, 12)
 	PRFM 0(R5), PLDL2KEEP
 	PRFM 64(R5), PLDL2KEEP
 	ADD R6<<1, R5, R5
@@ -1547,7 +1563,7 @@ L35:
 	CMP $1, R10
 	BLT L37
 L36:
-	STEP12(0, 0)
+	STEP11(0, 0)
 	ADD $64, R8, R8
 	ADD $4, R9, R9
 	ADD $4, R11, R11
@@ -3082,7 +3098,7 @@ L3:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP13(w, x) \
+#define STEP12(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VTBL V30.B16, [V1.B16], V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -3149,13 +3165,13 @@ L3:
 	CMP $8, R10
 	BLT L5
 L4:
-	STEP13(0, 0)
+	STEP12(0, 0)
 	ADD R12<<0, R8, R8
-	STEP13(0, 4)
+	STEP12(0, 4)
 	ADD R12<<0, R8, R8
-	STEP13(0, 8)
+	STEP12(0, 8)
 	ADD R12<<0, R8, R8
-	STEP13(0, 12)
+	STEP12(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -3409,7 +3425,7 @@ L7:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP14(w, x) \
+#define STEP13(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VTBL V30.B16, [V1.B16], V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -3447,13 +3463,13 @@ L7:
 	CMP $8, R10
 	BLT L9
 L8:
-	STEP14(0, 0)
+	STEP13(0, 0)
 	ADD R12<<0, R8, R8
-	STEP14(0, 4)
+	STEP13(0, 4)
 	ADD R12<<0, R8, R8
-	STEP14(0, 8)
+	STEP13(0, 8)
 	ADD R12<<0, R8, R8
-	STEP14(0, 12)
+	STEP13(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -3580,7 +3596,7 @@ L11:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP15(w, x) \
+#define STEP14(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VTBL V30.B16, [V1.B16], V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -3635,13 +3651,13 @@ L11:
 	CMP $8, R10
 	BLT L13
 L12:
-	STEP15(0, 0)
+	STEP14(0, 0)
 	ADD R12<<0, R8, R8
-	STEP15(0, 4)
+	STEP14(0, 4)
 	ADD R12<<0, R8, R8
-	STEP15(0, 8)
+	STEP14(0, 8)
 	ADD R12<<0, R8, R8
-	STEP15(0, 12)
+	STEP14(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -3830,7 +3846,7 @@ L15:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP16(w, x) \
+#define STEP15(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VTBL V30.B16, [V1.B16], V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -3870,13 +3886,13 @@ L15:
 	CMP $8, R10
 	BLT L17
 L16:
-	STEP16(0, 0)
+	STEP15(0, 0)
 	ADD R12<<0, R8, R8
-	STEP16(0, 4)
+	STEP15(0, 4)
 	ADD R12<<0, R8, R8
-	STEP16(0, 8)
+	STEP15(0, 8)
 	ADD R12<<0, R8, R8
-	STEP16(0, 12)
+	STEP15(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -4031,7 +4047,7 @@ L19:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP17(w, x) \
+#define STEP16(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VTBL V30.B16, [V1.B16], V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -4080,13 +4096,13 @@ L19:
 	CMP $8, R10
 	BLT L21
 L20:
-	STEP17(0, 0)
+	STEP16(0, 0)
 	ADD R12<<0, R8, R8
-	STEP17(0, 4)
+	STEP16(0, 4)
 	ADD R12<<0, R8, R8
-	STEP17(0, 8)
+	STEP16(0, 8)
 	ADD R12<<0, R8, R8
-	STEP17(0, 12)
+	STEP16(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -4279,7 +4295,7 @@ L23:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP18(w, x) \
+#define STEP17(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VTBL V30.B16, [V1.B16], V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -4337,13 +4353,13 @@ L23:
 	CMP $8, R10
 	BLT L25
 L24:
-	STEP18(0, 0)
+	STEP17(0, 0)
 	ADD R12<<0, R8, R8
-	STEP18(0, 4)
+	STEP17(0, 4)
 	ADD R12<<0, R8, R8
-	STEP18(0, 8)
+	STEP17(0, 8)
 	ADD R12<<0, R8, R8
-	STEP18(0, 12)
+	STEP17(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -4830,7 +4846,10 @@ L3:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP19(w, x) \
+	CMP $32, R10
+	BLT L5
+L4:
+#define STEP18(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -4870,9 +4889,6 @@ L3:
 	WORD $0x4f80e07b /* sdot.4b[0] v27, v3, v0 */; \
 	WORD $0x4f80e09c /* sdot.4b[0] v28, v4, v0 */; \
 
-	CMP $32, R10
-	BLT L5
-L4:
 	FMOVS 40(R9), F5
 	VDUP V5.S[0], V5.S4
 	VMOV V5.B16, V6.B16
@@ -4903,13 +4919,13 @@ L4:
 	VMOV V25.B16, V26.B16
 	VMOV V25.B16, V27.B16
 	VMOV V25.B16, V28.B16
-	STEP19(0, 0)
+	STEP18(0, 0)
 	ADD R12<<0, R8, R8
-	STEP19(0, 4)
+	STEP18(0, 4)
 	ADD R12<<0, R8, R8
-	STEP19(0, 8)
+	STEP18(0, 8)
 	ADD R12<<0, R8, R8
-	STEP19(0, 12)
+	STEP18(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -4920,13 +4936,13 @@ L4:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	STEP19(0, 16)
+	STEP18(0, 16)
 	ADD R12<<0, R8, R8
-	STEP19(0, 20)
+	STEP18(0, 20)
 	ADD R12<<0, R8, R8
-	STEP19(0, 24)
+	STEP18(0, 24)
 	ADD R12<<0, R8, R8
-	STEP19(0, 28)
+	STEP18(0, 28)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -4937,257 +4953,260 @@ L4:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 1184(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1188(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
-	FMOVS 1568(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1572(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V21.B16, V31.B16
-	VMOV V1.B16, V21.B16
-	WORD $0x4e20cff5 /* fmla v21, v31, v0 */
-	VMOV V22.B16, V31.B16
-	VMOV V1.B16, V22.B16
-	WORD $0x4e20cff6 /* fmla v22, v31, v0 */
-	VMOV V23.B16, V31.B16
-	VMOV V1.B16, V23.B16
-	WORD $0x4e20cff7 /* fmla v23, v31, v0 */
-	VMOV V24.B16, V31.B16
-	VMOV V1.B16, V24.B16
-	WORD $0x4e20cff8 /* fmla v24, v31, v0 */
-	FMOVS 1952(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1956(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V25.B16, V31.B16
-	VMOV V1.B16, V25.B16
-	WORD $0x4e20cff9 /* fmla v25, v31, v0 */
-	VMOV V26.B16, V31.B16
-	VMOV V1.B16, V26.B16
-	WORD $0x4e20cffa /* fmla v26, v31, v0 */
-	VMOV V27.B16, V31.B16
-	VMOV V1.B16, V27.B16
-	WORD $0x4e20cffb /* fmla v27, v31, v0 */
-	VMOV V28.B16, V31.B16
-	VMOV V1.B16, V28.B16
-	WORD $0x4e20cffc /* fmla v28, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 384(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 400(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 416(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 432(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	VMOV V21.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 512(R14), F21
-	WORD $0x4e21cff5 /* fmla v21, v31, v1 */
-	VMOV V22.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 528(R14), F22
-	WORD $0x4e22cff6 /* fmla v22, v31, v2 */
-	VMOV V23.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 544(R14), F23
-	WORD $0x4e23cff7 /* fmla v23, v31, v3 */
-	VMOV V24.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 560(R14), F24
-	WORD $0x4e24cff8 /* fmla v24, v31, v4 */
-	VMOV V25.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 640(R14), F25
-	WORD $0x4e21cff9 /* fmla v25, v31, v1 */
-	VMOV V26.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 656(R14), F26
-	WORD $0x4e22cffa /* fmla v26, v31, v2 */
-	VMOV V27.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 672(R14), F27
-	WORD $0x4e23cffb /* fmla v27, v31, v3 */
-	VMOV V28.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 688(R14), F28
-	WORD $0x4e24cffc /* fmla v28, v31, v4 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 384(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 400(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 416(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 432(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F21, 512(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F22, 528(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F23, 544(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F24, 560(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F25, 640(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F26, 656(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F27, 672(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F28, 688(R14)
+#define STEP19(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 416(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 420(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 800(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 804(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1184(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1188(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVS 1568(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1572(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVS 1952(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1956(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V25.B16, V31.B16; \
+	VMOV V1.B16, V25.B16; \
+	WORD $0x4e20cff9 /* fmla v25, v31, v0 */; \
+	VMOV V26.B16, V31.B16; \
+	VMOV V1.B16, V26.B16; \
+	WORD $0x4e20cffa /* fmla v26, v31, v0 */; \
+	VMOV V27.B16, V31.B16; \
+	VMOV V1.B16, V27.B16; \
+	WORD $0x4e20cffb /* fmla v27, v31, v0 */; \
+	VMOV V28.B16, V31.B16; \
+	VMOV V1.B16, V28.B16; \
+	WORD $0x4e20cffc /* fmla v28, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 512(R14), F21; \
+	WORD $0x4e21cff5 /* fmla v21, v31, v1 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 528(R14), F22; \
+	WORD $0x4e22cff6 /* fmla v22, v31, v2 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 544(R14), F23; \
+	WORD $0x4e23cff7 /* fmla v23, v31, v3 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 560(R14), F24; \
+	WORD $0x4e24cff8 /* fmla v24, v31, v4 */; \
+	VMOV V25.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 640(R14), F25; \
+	WORD $0x4e21cff9 /* fmla v25, v31, v1 */; \
+	VMOV V26.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 656(R14), F26; \
+	WORD $0x4e22cffa /* fmla v26, v31, v2 */; \
+	VMOV V27.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 672(R14), F27; \
+	WORD $0x4e23cffb /* fmla v27, v31, v3 */; \
+	VMOV V28.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 688(R14), F28; \
+	WORD $0x4e24cffc /* fmla v28, v31, v4 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 512(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 528(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 544(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 560(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F25, 640(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F26, 656(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F27, 672(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F28, 688(R14); \
+	ADD $48, R9, R9; \
+
+	STEP19(0, 0)
 	ADD $64, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L4
@@ -5212,6 +5231,9 @@ L7:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L9
+L8:
 #define STEP20(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
@@ -5239,9 +5261,6 @@ L7:
 	WORD $0x4f80e0ef /* sdot.4b[0] v15, v7, v0 */; \
 	WORD $0x4f80e110 /* sdot.4b[0] v16, v8, v0 */; \
 
-	CMP $32, R10
-	BLT L9
-L8:
 	FMOVS 40(R9), F9
 	VDUP V9.S[0], V9.S4
 	VMOV V9.B16, V10.B16
@@ -5299,101 +5318,104 @@ L8:
 	ADD R13<<0, R5, R14
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVD 32(R11), F5
-	WORD $0x0e2178a5 /* fcvtl v5, v5 */
-	FMOVD 40(R11), F6
-	WORD $0x0e2178c6 /* fcvtl v6, v6 */
-	FMOVD 48(R11), F7
-	WORD $0x0e2178e7 /* fcvtl v7, v7 */
-	FMOVD 56(R11), F8
-	WORD $0x0e217908 /* fcvtl v8, v8 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 64(R14), F13
-	WORD $0x4e25cfed /* fmla v13, v31, v5 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 80(R14), F14
-	WORD $0x4e26cfee /* fmla v14, v31, v6 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 96(R14), F15
-	WORD $0x4e27cfef /* fmla v15, v31, v7 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 112(R14), F16
-	WORD $0x4e28cff0 /* fmla v16, v31, v8 */
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 64(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 80(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 96(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 112(R14)
+#define STEP21(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (32+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (40+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (48+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (56+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 64(R14), F13; \
+	WORD $0x4e25cfed /* fmla v13, v31, v5 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 80(R14), F14; \
+	WORD $0x4e26cfee /* fmla v14, v31, v6 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 96(R14), F15; \
+	WORD $0x4e27cfef /* fmla v15, v31, v7 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 112(R14), F16; \
+	WORD $0x4e28cff0 /* fmla v16, v31, v8 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 64(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 80(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 96(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 112(R14); \
+	ADD $48, R9, R9; \
+
+	STEP21(0, 0)
 	ADD $64, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L8
@@ -5410,7 +5432,10 @@ L11:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP21(w, x) \
+	CMP $32, R10
+	BLT L13
+L12:
+#define STEP22(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -5446,9 +5471,6 @@ L11:
 	WORD $0x4f80e0f7 /* sdot.4b[0] v23, v7, v0 */; \
 	WORD $0x4f80e118 /* sdot.4b[0] v24, v8, v0 */; \
 
-	CMP $32, R10
-	BLT L13
-L12:
 	FMOVS 40(R9), F9
 	VDUP V9.S[0], V9.S4
 	VMOV V9.B16, V10.B16
@@ -5467,284 +5489,6 @@ L12:
 	VMOV V17.B16, V22.B16
 	VMOV V17.B16, V23.B16
 	VMOV V17.B16, V24.B16
-	STEP21(0, 0)
-	ADD R12<<0, R8, R8
-	STEP21(0, 4)
-	ADD R12<<0, R8, R8
-	STEP21(0, 8)
-	ADD R12<<0, R8, R8
-	STEP21(0, 12)
-	SUB R13, R8
-	ADD $128, R8, R8
-	PRFM 0(R5), PLDL2KEEP
-	ADD R12<<0, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R12<<1, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R13<<0, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R5), PLDL2KEEP
-	ADD R12<<0, R5, R14
-	PRFM 64(R14), PLDL2KEEP
-	ADD R12<<1, R5, R14
-	PRFM 64(R14), PLDL2KEEP
-	ADD R13<<0, R5, R14
-	PRFM 64(R14), PLDL2KEEP
-	ADD R6<<1, R5, R5
-	STEP21(0, 16)
-	ADD R12<<0, R8, R8
-	STEP21(0, 20)
-	ADD R12<<0, R8, R8
-	STEP21(0, 24)
-	ADD R12<<0, R8, R8
-	STEP21(0, 28)
-	SUB R13, R8
-	ADD $128, R8, R8
-	PRFM 0(R5), PLDL2KEEP
-	ADD R12<<0, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R12<<1, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R13<<0, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R5), PLDL2KEEP
-	ADD R12<<0, R5, R14
-	PRFM 64(R14), PLDL2KEEP
-	ADD R12<<1, R5, R14
-	PRFM 64(R14), PLDL2KEEP
-	ADD R13<<0, R5, R14
-	PRFM 64(R14), PLDL2KEEP
-	ADD R6<<1, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
-	VMOV V21.B16, V31.B16
-	VMOV V1.B16, V21.B16
-	WORD $0x4e20cff5 /* fmla v21, v31, v0 */
-	VMOV V22.B16, V31.B16
-	VMOV V1.B16, V22.B16
-	WORD $0x4e20cff6 /* fmla v22, v31, v0 */
-	VMOV V23.B16, V31.B16
-	VMOV V1.B16, V23.B16
-	WORD $0x4e20cff7 /* fmla v23, v31, v0 */
-	VMOV V24.B16, V31.B16
-	VMOV V1.B16, V24.B16
-	WORD $0x4e20cff8 /* fmla v24, v31, v0 */
-	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVD 32(R11), F5
-	WORD $0x0e2178a5 /* fcvtl v5, v5 */
-	FMOVD 40(R11), F6
-	WORD $0x0e2178c6 /* fcvtl v6, v6 */
-	FMOVD 48(R11), F7
-	WORD $0x0e2178e7 /* fcvtl v7, v7 */
-	FMOVD 56(R11), F8
-	WORD $0x0e217908 /* fcvtl v8, v8 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 64(R14), F13
-	WORD $0x4e25cfed /* fmla v13, v31, v5 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 80(R14), F14
-	WORD $0x4e26cfee /* fmla v14, v31, v6 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 96(R14), F15
-	WORD $0x4e27cfef /* fmla v15, v31, v7 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 112(R14), F16
-	WORD $0x4e28cff0 /* fmla v16, v31, v8 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	VMOV V21.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 192(R14), F21
-	WORD $0x4e25cff5 /* fmla v21, v31, v5 */
-	VMOV V22.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 208(R14), F22
-	WORD $0x4e26cff6 /* fmla v22, v31, v6 */
-	VMOV V23.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 224(R14), F23
-	WORD $0x4e27cff7 /* fmla v23, v31, v7 */
-	VMOV V24.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 240(R14), F24
-	WORD $0x4e28cff8 /* fmla v24, v31, v8 */
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 64(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 80(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 96(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 112(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F21, 192(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F22, 208(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F23, 224(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F24, 240(R14)
-	ADD $64, R11, R11
-	ADD $48, R9, R9
-	ADD $-32, R10, R10
-	CMP $32, R10
-	BGE L12
-L13:
-	RET
-L10:
-	CMP $3, R4
-	BNE L14
-	MOVD $0, R7
-L15:
-	MOVD (Product_Panel+8)(R1), R8
-	ADD R7<<2, R8, R8
-	ADD $0, R3, R9
-	MOVD Product_Depth(R1), R10
-	MOVD (Product_Panel+40)(R1), R11
-	ADD R7<<1, R11, R11
-#define STEP22(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
-	FMOVQ (16+w)(R8), F2; \
-	WORD $0x6e3e1c42 /* eor v2, v2, v30 */; \
-	FMOVQ (32+w)(R8), F3; \
-	WORD $0x6e3e1c63 /* eor v3, v3, v30 */; \
-	FMOVQ (48+w)(R8), F4; \
-	WORD $0x6e3e1c84 /* eor v4, v4, v30 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
-	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
-	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
-	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
-	FMOVS (384+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	FMOVS (768+x)(R9), F0; \
-	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
-	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
-	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
-	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-
-	CMP $32, R10
-	BLT L17
-L16:
-	FMOVS 40(R9), F5
-	VDUP V5.S[0], V5.S4
-	VMOV V5.B16, V6.B16
-	VMOV V5.B16, V7.B16
-	VMOV V5.B16, V8.B16
-	FMOVS 424(R9), F9
-	VDUP V9.S[0], V9.S4
-	VMOV V9.B16, V10.B16
-	VMOV V9.B16, V11.B16
-	VMOV V9.B16, V12.B16
-	FMOVS 808(R9), F13
-	VDUP V13.S[0], V13.S4
-	VMOV V13.B16, V14.B16
-	VMOV V13.B16, V15.B16
-	VMOV V13.B16, V16.B16
 	STEP22(0, 0)
 	ADD R12<<0, R8, R8
 	STEP22(0, 4)
@@ -5761,7 +5505,14 @@ L16:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
-	ADD R6<<0, R5, R5
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
 	STEP22(0, 16)
 	ADD R12<<0, R8, R8
 	STEP22(0, 20)
@@ -5778,434 +5529,207 @@ L16:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
-	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
-	ADD $64, R11, R11
-	ADD $48, R9, R9
-	ADD $-32, R10, R10
-	CMP $32, R10
-	BGE L16
-L17:
-	ADD $16, R7, R7
-	CMP $32, R7
-	BLT L15
-	RET
-L14:
-	CMP $4, R4
-	BNE L18
-	MOVD $0, R7
-L19:
-	MOVD (Product_Panel+8)(R1), R8
-	ADD R7<<2, R8, R8
-	ADD $0, R3, R9
-	MOVD Product_Depth(R1), R10
-	MOVD (Product_Panel+40)(R1), R11
-	ADD R7<<1, R11, R11
 #define STEP23(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
-	FMOVQ (16+w)(R8), F2; \
-	WORD $0x6e3e1c42 /* eor v2, v2, v30 */; \
-	FMOVQ (32+w)(R8), F3; \
-	WORD $0x6e3e1c63 /* eor v3, v3, v30 */; \
-	FMOVQ (48+w)(R8), F4; \
-	WORD $0x6e3e1c84 /* eor v4, v4, v30 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
-	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
-	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
-	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
-	FMOVS (384+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	FMOVS (768+x)(R9), F0; \
-	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
-	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
-	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
-	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-	FMOVS (1152+x)(R9), F0; \
-	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
-	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
-	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
-	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 416(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 420(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (32+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (40+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (48+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (56+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 64(R14), F13; \
+	WORD $0x4e25cfed /* fmla v13, v31, v5 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 80(R14), F14; \
+	WORD $0x4e26cfee /* fmla v14, v31, v6 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 96(R14), F15; \
+	WORD $0x4e27cfef /* fmla v15, v31, v7 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 112(R14), F16; \
+	WORD $0x4e28cff0 /* fmla v16, v31, v8 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 192(R14), F21; \
+	WORD $0x4e25cff5 /* fmla v21, v31, v5 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 208(R14), F22; \
+	WORD $0x4e26cff6 /* fmla v22, v31, v6 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 224(R14), F23; \
+	WORD $0x4e27cff7 /* fmla v23, v31, v7 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 240(R14), F24; \
+	WORD $0x4e28cff8 /* fmla v24, v31, v8 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 64(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 80(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 96(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 112(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 192(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 208(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 224(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 240(R14); \
+	ADD $48, R9, R9; \
 
-	CMP $32, R10
-	BLT L21
-L20:
-	FMOVS 40(R9), F5
-	VDUP V5.S[0], V5.S4
-	VMOV V5.B16, V6.B16
-	VMOV V5.B16, V7.B16
-	VMOV V5.B16, V8.B16
-	FMOVS 424(R9), F9
-	VDUP V9.S[0], V9.S4
-	VMOV V9.B16, V10.B16
-	VMOV V9.B16, V11.B16
-	VMOV V9.B16, V12.B16
-	FMOVS 808(R9), F13
-	VDUP V13.S[0], V13.S4
-	VMOV V13.B16, V14.B16
-	VMOV V13.B16, V15.B16
-	VMOV V13.B16, V16.B16
-	FMOVS 1192(R9), F17
-	VDUP V17.S[0], V17.S4
-	VMOV V17.B16, V18.B16
-	VMOV V17.B16, V19.B16
-	VMOV V17.B16, V20.B16
 	STEP23(0, 0)
-	ADD R12<<0, R8, R8
-	STEP23(0, 4)
-	ADD R12<<0, R8, R8
-	STEP23(0, 8)
-	ADD R12<<0, R8, R8
-	STEP23(0, 12)
-	SUB R13, R8
-	ADD $128, R8, R8
-	PRFM 0(R5), PLDL2KEEP
-	ADD R12<<0, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R12<<1, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R13<<0, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R6<<0, R5, R5
-	STEP23(0, 16)
-	ADD R12<<0, R8, R8
-	STEP23(0, 20)
-	ADD R12<<0, R8, R8
-	STEP23(0, 24)
-	ADD R12<<0, R8, R8
-	STEP23(0, 28)
-	SUB R13, R8
-	ADD $128, R8, R8
-	PRFM 0(R5), PLDL2KEEP
-	ADD R12<<0, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R12<<1, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R13<<0, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 1184(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1188(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
-	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 384(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 400(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 416(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 432(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 384(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 400(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 416(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 432(R14)
 	ADD $64, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
-	BGE L20
-L21:
-	ADD $16, R7, R7
-	CMP $32, R7
-	BLT L19
+	BGE L12
+L13:
 	RET
-L18:
-	CMP $5, R4
-	BNE L22
+L10:
+	CMP $3, R4
+	BNE L14
 	MOVD $0, R7
-L23:
+L15:
 	MOVD (Product_Panel+8)(R1), R8
 	ADD R7<<2, R8, R8
 	ADD $0, R3, R9
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L17
+L16:
 #define STEP24(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
@@ -6230,20 +5754,7 @@ L23:
 	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
 	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
 	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-	FMOVS (1152+x)(R9), F0; \
-	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
-	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
-	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
-	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
-	FMOVS (1536+x)(R9), F0; \
-	WORD $0x4f80e035 /* sdot.4b[0] v21, v1, v0 */; \
-	WORD $0x4f80e056 /* sdot.4b[0] v22, v2, v0 */; \
-	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
-	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
 
-	CMP $32, R10
-	BLT L25
-L24:
 	FMOVS 40(R9), F5
 	VDUP V5.S[0], V5.S4
 	VMOV V5.B16, V6.B16
@@ -6259,16 +5770,6 @@ L24:
 	VMOV V13.B16, V14.B16
 	VMOV V13.B16, V15.B16
 	VMOV V13.B16, V16.B16
-	FMOVS 1192(R9), F17
-	VDUP V17.S[0], V17.S4
-	VMOV V17.B16, V18.B16
-	VMOV V17.B16, V19.B16
-	VMOV V17.B16, V20.B16
-	FMOVS 1576(R9), F21
-	VDUP V21.S[0], V21.S4
-	VMOV V21.B16, V22.B16
-	VMOV V21.B16, V23.B16
-	VMOV V21.B16, V24.B16
 	STEP24(0, 0)
 	ADD R12<<0, R8, R8
 	STEP24(0, 4)
@@ -6303,217 +5804,750 @@ L24:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 1184(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1188(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
-	FMOVS 1568(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1572(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V21.B16, V31.B16
-	VMOV V1.B16, V21.B16
-	WORD $0x4e20cff5 /* fmla v21, v31, v0 */
-	VMOV V22.B16, V31.B16
-	VMOV V1.B16, V22.B16
-	WORD $0x4e20cff6 /* fmla v22, v31, v0 */
-	VMOV V23.B16, V31.B16
-	VMOV V1.B16, V23.B16
-	WORD $0x4e20cff7 /* fmla v23, v31, v0 */
-	VMOV V24.B16, V31.B16
-	VMOV V1.B16, V24.B16
-	WORD $0x4e20cff8 /* fmla v24, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 384(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 400(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 416(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 432(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	VMOV V21.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 512(R14), F21
-	WORD $0x4e21cff5 /* fmla v21, v31, v1 */
-	VMOV V22.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 528(R14), F22
-	WORD $0x4e22cff6 /* fmla v22, v31, v2 */
-	VMOV V23.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 544(R14), F23
-	WORD $0x4e23cff7 /* fmla v23, v31, v3 */
-	VMOV V24.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 560(R14), F24
-	WORD $0x4e24cff8 /* fmla v24, v31, v4 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 384(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 400(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 416(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 432(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F21, 512(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F22, 528(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F23, 544(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F24, 560(R14)
+#define STEP25(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 416(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 420(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 800(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 804(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD $48, R9, R9; \
+
+	STEP25(0, 0)
 	ADD $64, R11, R11
-	ADD $48, R9, R9
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L16
+L17:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L15
+	RET
+L14:
+	CMP $4, R4
+	BNE L18
+	MOVD $0, R7
+L19:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L21
+L20:
+#define STEP26(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x6e3e1c42 /* eor v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x6e3e1c63 /* eor v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x6e3e1c84 /* eor v4, v4, v30 */; \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
+	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
+	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
+	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
+	FMOVS (384+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	FMOVS (768+x)(R9), F0; \
+	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
+	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
+	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
+	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
+	FMOVS (1152+x)(R9), F0; \
+	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
+	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
+	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
+	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+
+	FMOVS 40(R9), F5
+	VDUP V5.S[0], V5.S4
+	VMOV V5.B16, V6.B16
+	VMOV V5.B16, V7.B16
+	VMOV V5.B16, V8.B16
+	FMOVS 424(R9), F9
+	VDUP V9.S[0], V9.S4
+	VMOV V9.B16, V10.B16
+	VMOV V9.B16, V11.B16
+	VMOV V9.B16, V12.B16
+	FMOVS 808(R9), F13
+	VDUP V13.S[0], V13.S4
+	VMOV V13.B16, V14.B16
+	VMOV V13.B16, V15.B16
+	VMOV V13.B16, V16.B16
+	FMOVS 1192(R9), F17
+	VDUP V17.S[0], V17.S4
+	VMOV V17.B16, V18.B16
+	VMOV V17.B16, V19.B16
+	VMOV V17.B16, V20.B16
+	STEP26(0, 0)
+	ADD R12<<0, R8, R8
+	STEP26(0, 4)
+	ADD R12<<0, R8, R8
+	STEP26(0, 8)
+	ADD R12<<0, R8, R8
+	STEP26(0, 12)
+	SUB R13, R8
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	STEP26(0, 16)
+	ADD R12<<0, R8, R8
+	STEP26(0, 20)
+	ADD R12<<0, R8, R8
+	STEP26(0, 24)
+	ADD R12<<0, R8, R8
+	STEP26(0, 28)
+	SUB R13, R8
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 1024(R11), PLDL2KEEP
+#define STEP27(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 416(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 420(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 800(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 804(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1184(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1188(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD $48, R9, R9; \
+
+	STEP27(0, 0)
+	ADD $64, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L20
+L21:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L19
+	RET
+L18:
+	CMP $5, R4
+	BNE L22
+	MOVD $0, R7
+L23:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L25
+L24:
+#define STEP28(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x6e3e1c42 /* eor v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x6e3e1c63 /* eor v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x6e3e1c84 /* eor v4, v4, v30 */; \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
+	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
+	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
+	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
+	FMOVS (384+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	FMOVS (768+x)(R9), F0; \
+	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
+	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
+	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
+	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
+	FMOVS (1152+x)(R9), F0; \
+	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
+	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
+	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
+	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+	FMOVS (1536+x)(R9), F0; \
+	WORD $0x4f80e035 /* sdot.4b[0] v21, v1, v0 */; \
+	WORD $0x4f80e056 /* sdot.4b[0] v22, v2, v0 */; \
+	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
+	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
+
+	FMOVS 40(R9), F5
+	VDUP V5.S[0], V5.S4
+	VMOV V5.B16, V6.B16
+	VMOV V5.B16, V7.B16
+	VMOV V5.B16, V8.B16
+	FMOVS 424(R9), F9
+	VDUP V9.S[0], V9.S4
+	VMOV V9.B16, V10.B16
+	VMOV V9.B16, V11.B16
+	VMOV V9.B16, V12.B16
+	FMOVS 808(R9), F13
+	VDUP V13.S[0], V13.S4
+	VMOV V13.B16, V14.B16
+	VMOV V13.B16, V15.B16
+	VMOV V13.B16, V16.B16
+	FMOVS 1192(R9), F17
+	VDUP V17.S[0], V17.S4
+	VMOV V17.B16, V18.B16
+	VMOV V17.B16, V19.B16
+	VMOV V17.B16, V20.B16
+	FMOVS 1576(R9), F21
+	VDUP V21.S[0], V21.S4
+	VMOV V21.B16, V22.B16
+	VMOV V21.B16, V23.B16
+	VMOV V21.B16, V24.B16
+	STEP28(0, 0)
+	ADD R12<<0, R8, R8
+	STEP28(0, 4)
+	ADD R12<<0, R8, R8
+	STEP28(0, 8)
+	ADD R12<<0, R8, R8
+	STEP28(0, 12)
+	SUB R13, R8
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	STEP28(0, 16)
+	ADD R12<<0, R8, R8
+	STEP28(0, 20)
+	ADD R12<<0, R8, R8
+	STEP28(0, 24)
+	ADD R12<<0, R8, R8
+	STEP28(0, 28)
+	SUB R13, R8
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 1024(R11), PLDL2KEEP
+#define STEP29(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 416(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 420(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 800(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 804(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1184(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1188(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVS 1568(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1572(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 512(R14), F21; \
+	WORD $0x4e21cff5 /* fmla v21, v31, v1 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 528(R14), F22; \
+	WORD $0x4e22cff6 /* fmla v22, v31, v2 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 544(R14), F23; \
+	WORD $0x4e23cff7 /* fmla v23, v31, v3 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 560(R14), F24; \
+	WORD $0x4e24cff8 /* fmla v24, v31, v4 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 512(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 528(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 544(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 560(R14); \
+	ADD $48, R9, R9; \
+
+	STEP29(0, 0)
+	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L24
@@ -6624,22 +6658,23 @@ L1:
 	WORD $0x0e612bbd /* xtn.4h v29, v29 */
 	WORD $0x0e212bbd /* xtn.8b v29, v29 */
 	FMOVS F29, 28(R2)
-	VEXT $8, V2.B16, V2.B16, V3.B16
-	WORD $0x4ea38442 /* add v2, v2, v3 */
-	VREV64 V2.S4, V3.S4
-	WORD $0x4ea38442 /* add v2, v2, v3 */
 	FMOVS F1, 32(R2)
+	VMOV V2.B16, V4.B16
+	VEXT $8, V4.B16, V4.B16, V3.B16
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	VREV64 V4.S4, V3.S4
+	WORD $0x4ea38484 /* add v4, v4, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 544(R14), F3
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 36(R2)
 	MOVD $constants<>(SB), R14
 	FMOVQ 176(R14), F3
-	WORD $0x4ea39c42 /* mul v2, v2, v3 */
+	WORD $0x4ea39c84 /* mul v4, v4, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 240(R14), F3
-	WORD $0x4ea38442 /* add v2, v2, v3 */
-	FMOVS F2, 40(R2)
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	FMOVS F4, 40(R2)
 	ADD $48, R2, R2
 	ADD $128, R3, R3
 	ADD $-32, R1, R1
@@ -6671,7 +6706,10 @@ L3:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP25(w, x) \
+	CMP $32, R10
+	BLT L5
+L4:
+#define STEP30(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -6749,9 +6787,6 @@ L3:
 	WORD $0x4f80e07b /* sdot.4b[0] v27, v3, v0 */; \
 	WORD $0x4f80e09c /* sdot.4b[0] v28, v4, v0 */; \
 
-	CMP $32, R10
-	BLT L5
-L4:
 	FMOVS 40(R9), F5
 	VDUP V5.S[0], V5.S4
 	VMOV V5.B16, V6.B16
@@ -6782,13 +6817,13 @@ L4:
 	VMOV V25.B16, V26.B16
 	VMOV V25.B16, V27.B16
 	VMOV V25.B16, V28.B16
-	STEP25(0, 0)
+	STEP30(0, 0)
 	ADD R12<<0, R8, R8
-	STEP25(0, 4)
+	STEP30(0, 4)
 	ADD R12<<0, R8, R8
-	STEP25(0, 8)
+	STEP30(0, 8)
 	ADD R12<<0, R8, R8
-	STEP25(0, 12)
+	STEP30(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -6799,257 +6834,9 @@ L4:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 1184(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1188(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
-	FMOVS 1568(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1572(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V21.B16, V31.B16
-	VMOV V1.B16, V21.B16
-	WORD $0x4e20cff5 /* fmla v21, v31, v0 */
-	VMOV V22.B16, V31.B16
-	VMOV V1.B16, V22.B16
-	WORD $0x4e20cff6 /* fmla v22, v31, v0 */
-	VMOV V23.B16, V31.B16
-	VMOV V1.B16, V23.B16
-	WORD $0x4e20cff7 /* fmla v23, v31, v0 */
-	VMOV V24.B16, V31.B16
-	VMOV V1.B16, V24.B16
-	WORD $0x4e20cff8 /* fmla v24, v31, v0 */
-	FMOVS 1952(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1956(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V25.B16, V31.B16
-	VMOV V1.B16, V25.B16
-	WORD $0x4e20cff9 /* fmla v25, v31, v0 */
-	VMOV V26.B16, V31.B16
-	VMOV V1.B16, V26.B16
-	WORD $0x4e20cffa /* fmla v26, v31, v0 */
-	VMOV V27.B16, V31.B16
-	VMOV V1.B16, V27.B16
-	WORD $0x4e20cffb /* fmla v27, v31, v0 */
-	VMOV V28.B16, V31.B16
-	VMOV V1.B16, V28.B16
-	WORD $0x4e20cffc /* fmla v28, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 384(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 400(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 416(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 432(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	VMOV V21.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 512(R14), F21
-	WORD $0x4e21cff5 /* fmla v21, v31, v1 */
-	VMOV V22.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 528(R14), F22
-	WORD $0x4e22cff6 /* fmla v22, v31, v2 */
-	VMOV V23.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 544(R14), F23
-	WORD $0x4e23cff7 /* fmla v23, v31, v3 */
-	VMOV V24.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 560(R14), F24
-	WORD $0x4e24cff8 /* fmla v24, v31, v4 */
-	VMOV V25.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 640(R14), F25
-	WORD $0x4e21cff9 /* fmla v25, v31, v1 */
-	VMOV V26.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 656(R14), F26
-	WORD $0x4e22cffa /* fmla v26, v31, v2 */
-	VMOV V27.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 672(R14), F27
-	WORD $0x4e23cffb /* fmla v27, v31, v3 */
-	VMOV V28.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 688(R14), F28
-	WORD $0x4e24cffc /* fmla v28, v31, v4 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 384(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 400(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 416(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 432(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F21, 512(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F22, 528(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F23, 544(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F24, 560(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F25, 640(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F26, 656(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F27, 672(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F28, 688(R14)
+	STEP19(0, 0)
 	ADD $64, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L4
@@ -7074,7 +6861,10 @@ L7:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP26(w, x) \
+	CMP $32, R10
+	BLT L9
+L8:
+#define STEP31(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -7126,9 +6916,6 @@ L7:
 	WORD $0x4f80e0ef /* sdot.4b[0] v15, v7, v0 */; \
 	WORD $0x4f80e110 /* sdot.4b[0] v16, v8, v0 */; \
 
-	CMP $32, R10
-	BLT L9
-L8:
 	FMOVS 40(R9), F9
 	VDUP V9.S[0], V9.S4
 	VMOV V9.B16, V10.B16
@@ -7138,13 +6925,13 @@ L8:
 	VMOV V9.B16, V14.B16
 	VMOV V9.B16, V15.B16
 	VMOV V9.B16, V16.B16
-	STEP26(0, 0)
+	STEP31(0, 0)
 	ADD R12<<0, R8, R8
-	STEP26(0, 4)
+	STEP31(0, 4)
 	ADD R12<<0, R8, R8
-	STEP26(0, 8)
+	STEP31(0, 8)
 	ADD R12<<0, R8, R8
-	STEP26(0, 12)
+	STEP31(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7162,101 +6949,9 @@ L8:
 	ADD R13<<0, R5, R14
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVD 32(R11), F5
-	WORD $0x0e2178a5 /* fcvtl v5, v5 */
-	FMOVD 40(R11), F6
-	WORD $0x0e2178c6 /* fcvtl v6, v6 */
-	FMOVD 48(R11), F7
-	WORD $0x0e2178e7 /* fcvtl v7, v7 */
-	FMOVD 56(R11), F8
-	WORD $0x0e217908 /* fcvtl v8, v8 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 64(R14), F13
-	WORD $0x4e25cfed /* fmla v13, v31, v5 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 80(R14), F14
-	WORD $0x4e26cfee /* fmla v14, v31, v6 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 96(R14), F15
-	WORD $0x4e27cfef /* fmla v15, v31, v7 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 112(R14), F16
-	WORD $0x4e28cff0 /* fmla v16, v31, v8 */
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 64(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 80(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 96(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 112(R14)
+	STEP21(0, 0)
 	ADD $64, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L8
@@ -7273,7 +6968,10 @@ L11:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP27(w, x) \
+	CMP $32, R10
+	BLT L13
+L12:
+#define STEP32(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -7343,9 +7041,6 @@ L11:
 	WORD $0x4f80e0f7 /* sdot.4b[0] v23, v7, v0 */; \
 	WORD $0x4f80e118 /* sdot.4b[0] v24, v8, v0 */; \
 
-	CMP $32, R10
-	BLT L13
-L12:
 	FMOVS 40(R9), F9
 	VDUP V9.S[0], V9.S4
 	VMOV V9.B16, V10.B16
@@ -7364,13 +7059,13 @@ L12:
 	VMOV V17.B16, V22.B16
 	VMOV V17.B16, V23.B16
 	VMOV V17.B16, V24.B16
-	STEP27(0, 0)
+	STEP32(0, 0)
 	ADD R12<<0, R8, R8
-	STEP27(0, 4)
+	STEP32(0, 4)
 	ADD R12<<0, R8, R8
-	STEP27(0, 8)
+	STEP32(0, 8)
 	ADD R12<<0, R8, R8
-	STEP27(0, 12)
+	STEP32(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7388,177 +7083,9 @@ L12:
 	ADD R13<<0, R5, R14
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
-	VMOV V21.B16, V31.B16
-	VMOV V1.B16, V21.B16
-	WORD $0x4e20cff5 /* fmla v21, v31, v0 */
-	VMOV V22.B16, V31.B16
-	VMOV V1.B16, V22.B16
-	WORD $0x4e20cff6 /* fmla v22, v31, v0 */
-	VMOV V23.B16, V31.B16
-	VMOV V1.B16, V23.B16
-	WORD $0x4e20cff7 /* fmla v23, v31, v0 */
-	VMOV V24.B16, V31.B16
-	VMOV V1.B16, V24.B16
-	WORD $0x4e20cff8 /* fmla v24, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVD 32(R11), F5
-	WORD $0x0e2178a5 /* fcvtl v5, v5 */
-	FMOVD 40(R11), F6
-	WORD $0x0e2178c6 /* fcvtl v6, v6 */
-	FMOVD 48(R11), F7
-	WORD $0x0e2178e7 /* fcvtl v7, v7 */
-	FMOVD 56(R11), F8
-	WORD $0x0e217908 /* fcvtl v8, v8 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 64(R14), F13
-	WORD $0x4e25cfed /* fmla v13, v31, v5 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 80(R14), F14
-	WORD $0x4e26cfee /* fmla v14, v31, v6 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 96(R14), F15
-	WORD $0x4e27cfef /* fmla v15, v31, v7 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 112(R14), F16
-	WORD $0x4e28cff0 /* fmla v16, v31, v8 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	VMOV V21.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 192(R14), F21
-	WORD $0x4e25cff5 /* fmla v21, v31, v5 */
-	VMOV V22.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 208(R14), F22
-	WORD $0x4e26cff6 /* fmla v22, v31, v6 */
-	VMOV V23.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 224(R14), F23
-	WORD $0x4e27cff7 /* fmla v23, v31, v7 */
-	VMOV V24.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 240(R14), F24
-	WORD $0x4e28cff8 /* fmla v24, v31, v8 */
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 64(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 80(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 96(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 112(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F21, 192(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F22, 208(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F23, 224(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F24, 240(R14)
+	STEP23(0, 0)
 	ADD $64, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L12
@@ -7575,7 +7102,10 @@ L15:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP28(w, x) \
+	CMP $32, R10
+	BLT L17
+L16:
+#define STEP33(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -7623,9 +7153,6 @@ L15:
 	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
 	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
 
-	CMP $32, R10
-	BLT L17
-L16:
 	FMOVS 40(R9), F5
 	VDUP V5.S[0], V5.S4
 	VMOV V5.B16, V6.B16
@@ -7641,13 +7168,13 @@ L16:
 	VMOV V13.B16, V14.B16
 	VMOV V13.B16, V15.B16
 	VMOV V13.B16, V16.B16
-	STEP28(0, 0)
+	STEP33(0, 0)
 	ADD R12<<0, R8, R8
-	STEP28(0, 4)
+	STEP33(0, 4)
 	ADD R12<<0, R8, R8
-	STEP28(0, 8)
+	STEP33(0, 8)
 	ADD R12<<0, R8, R8
-	STEP28(0, 12)
+	STEP33(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7658,137 +7185,9 @@ L16:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
+	STEP25(0, 0)
 	ADD $64, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L16
@@ -7808,7 +7207,10 @@ L19:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP29(w, x) \
+	CMP $32, R10
+	BLT L21
+L20:
+#define STEP34(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -7866,9 +7268,6 @@ L19:
 	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
 	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
 
-	CMP $32, R10
-	BLT L21
-L20:
 	FMOVS 40(R9), F5
 	VDUP V5.S[0], V5.S4
 	VMOV V5.B16, V6.B16
@@ -7889,13 +7288,13 @@ L20:
 	VMOV V17.B16, V18.B16
 	VMOV V17.B16, V19.B16
 	VMOV V17.B16, V20.B16
-	STEP29(0, 0)
+	STEP34(0, 0)
 	ADD R12<<0, R8, R8
-	STEP29(0, 4)
+	STEP34(0, 4)
 	ADD R12<<0, R8, R8
-	STEP29(0, 8)
+	STEP34(0, 8)
 	ADD R12<<0, R8, R8
-	STEP29(0, 12)
+	STEP34(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7906,177 +7305,9 @@ L20:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 1184(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1188(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 384(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 400(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 416(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 432(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 384(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 400(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 416(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 432(R14)
+	STEP27(0, 0)
 	ADD $64, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L20
@@ -8096,7 +7327,10 @@ L23:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP30(w, x) \
+	CMP $32, R10
+	BLT L25
+L24:
+#define STEP35(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -8164,9 +7398,6 @@ L23:
 	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
 	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
 
-	CMP $32, R10
-	BLT L25
-L24:
 	FMOVS 40(R9), F5
 	VDUP V5.S[0], V5.S4
 	VMOV V5.B16, V6.B16
@@ -8192,13 +7423,13 @@ L24:
 	VMOV V21.B16, V22.B16
 	VMOV V21.B16, V23.B16
 	VMOV V21.B16, V24.B16
-	STEP30(0, 0)
+	STEP35(0, 0)
 	ADD R12<<0, R8, R8
-	STEP30(0, 4)
+	STEP35(0, 4)
 	ADD R12<<0, R8, R8
-	STEP30(0, 8)
+	STEP35(0, 8)
 	ADD R12<<0, R8, R8
-	STEP30(0, 12)
+	STEP35(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -8209,217 +7440,9 @@ L24:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 1184(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1188(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
-	FMOVS 1568(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1572(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V21.B16, V31.B16
-	VMOV V1.B16, V21.B16
-	WORD $0x4e20cff5 /* fmla v21, v31, v0 */
-	VMOV V22.B16, V31.B16
-	VMOV V1.B16, V22.B16
-	WORD $0x4e20cff6 /* fmla v22, v31, v0 */
-	VMOV V23.B16, V31.B16
-	VMOV V1.B16, V23.B16
-	WORD $0x4e20cff7 /* fmla v23, v31, v0 */
-	VMOV V24.B16, V31.B16
-	VMOV V1.B16, V24.B16
-	WORD $0x4e20cff8 /* fmla v24, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 384(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 400(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 416(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 432(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	VMOV V21.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 512(R14), F21
-	WORD $0x4e21cff5 /* fmla v21, v31, v1 */
-	VMOV V22.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 528(R14), F22
-	WORD $0x4e22cff6 /* fmla v22, v31, v2 */
-	VMOV V23.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 544(R14), F23
-	WORD $0x4e23cff7 /* fmla v23, v31, v3 */
-	VMOV V24.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 560(R14), F24
-	WORD $0x4e24cff8 /* fmla v24, v31, v4 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 384(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 400(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 416(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 432(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F21, 512(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F22, 528(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F23, 544(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F24, 560(R14)
+	STEP29(0, 0)
 	ADD $64, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L24
@@ -8530,22 +7553,23 @@ L1:
 	WORD $0x0e612bbd /* xtn.4h v29, v29 */
 	WORD $0x0e212bbd /* xtn.8b v29, v29 */
 	FMOVS F29, 28(R2)
-	VEXT $8, V2.B16, V2.B16, V3.B16
-	WORD $0x4ea38442 /* add v2, v2, v3 */
-	VREV64 V2.S4, V3.S4
-	WORD $0x4ea38442 /* add v2, v2, v3 */
 	FMOVS F1, 32(R2)
+	VMOV V2.B16, V4.B16
+	VEXT $8, V4.B16, V4.B16, V3.B16
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	VREV64 V4.S4, V3.S4
+	WORD $0x4ea38484 /* add v4, v4, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 544(R14), F3
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 36(R2)
 	MOVD $constants<>(SB), R14
 	FMOVQ 576(R14), F3
-	WORD $0x4ea39c42 /* mul v2, v2, v3 */
+	WORD $0x4ea39c84 /* mul v4, v4, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 240(R14), F3
-	WORD $0x4ea38442 /* add v2, v2, v3 */
-	FMOVS F2, 40(R2)
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	FMOVS F4, 40(R2)
 	ADD $48, R2, R2
 	ADD $128, R3, R3
 	ADD $-32, R1, R1
@@ -8577,84 +7601,6 @@ L3:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP31(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
-	FMOVQ (16+w)(R8), F2; \
-	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
-	FMOVQ (32+w)(R8), F3; \
-	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
-	FMOVQ (48+w)(R8), F4; \
-	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
-	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
-	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
-	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
-	FMOVS (384+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	FMOVS (768+x)(R9), F0; \
-	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
-	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
-	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
-	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-	FMOVS (1152+x)(R9), F0; \
-	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
-	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
-	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
-	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
-	FMOVS (1536+x)(R9), F0; \
-	WORD $0x4f80e035 /* sdot.4b[0] v21, v1, v0 */; \
-	WORD $0x4f80e056 /* sdot.4b[0] v22, v2, v0 */; \
-	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
-	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
-	FMOVS (1920+x)(R9), F0; \
-	WORD $0x4f80e039 /* sdot.4b[0] v25, v1, v0 */; \
-	WORD $0x4f80e05a /* sdot.4b[0] v26, v2, v0 */; \
-	WORD $0x4f80e07b /* sdot.4b[0] v27, v3, v0 */; \
-	WORD $0x4f80e09c /* sdot.4b[0] v28, v4, v0 */; \
-	FMOVQ (0+w)(R8), F1; \
-	VUSHR $4, V1.B16, V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VUSHR $4, V2.B16, V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VUSHR $4, V3.B16, V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VUSHR $4, V4.B16, V4.B16; \
-	FMOVS (16+x)(R9), F0; \
-	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
-	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
-	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
-	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
-	FMOVS (400+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	FMOVS (784+x)(R9), F0; \
-	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
-	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
-	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
-	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-	FMOVS (1168+x)(R9), F0; \
-	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
-	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
-	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
-	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
-	FMOVS (1552+x)(R9), F0; \
-	WORD $0x4f80e035 /* sdot.4b[0] v21, v1, v0 */; \
-	WORD $0x4f80e056 /* sdot.4b[0] v22, v2, v0 */; \
-	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
-	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
-	FMOVS (1936+x)(R9), F0; \
-	WORD $0x4f80e039 /* sdot.4b[0] v25, v1, v0 */; \
-	WORD $0x4f80e05a /* sdot.4b[0] v26, v2, v0 */; \
-	WORD $0x4f80e07b /* sdot.4b[0] v27, v3, v0 */; \
-	WORD $0x4f80e09c /* sdot.4b[0] v28, v4, v0 */; \
-
 	CMP $32, R10
 	BLT L5
 L4:
@@ -8688,13 +7634,13 @@ L4:
 	VMOV V25.B16, V26.B16
 	VMOV V25.B16, V27.B16
 	VMOV V25.B16, V28.B16
-	STEP31(0, 0)
+	STEP30(0, 0)
 	ADD R12<<0, R8, R8
-	STEP31(0, 4)
+	STEP30(0, 4)
 	ADD R12<<0, R8, R8
-	STEP31(0, 8)
+	STEP30(0, 8)
 	ADD R12<<0, R8, R8
-	STEP31(0, 12)
+	STEP30(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -8705,301 +7651,304 @@ L4:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 1184(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1188(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
-	FMOVS 1568(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1572(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V21.B16, V31.B16
-	VMOV V1.B16, V21.B16
-	WORD $0x4e20cff5 /* fmla v21, v31, v0 */
-	VMOV V22.B16, V31.B16
-	VMOV V1.B16, V22.B16
-	WORD $0x4e20cff6 /* fmla v22, v31, v0 */
-	VMOV V23.B16, V31.B16
-	VMOV V1.B16, V23.B16
-	WORD $0x4e20cff7 /* fmla v23, v31, v0 */
-	VMOV V24.B16, V31.B16
-	VMOV V1.B16, V24.B16
-	WORD $0x4e20cff8 /* fmla v24, v31, v0 */
-	FMOVS 1952(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1956(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V25.B16, V31.B16
-	VMOV V1.B16, V25.B16
-	WORD $0x4e20cff9 /* fmla v25, v31, v0 */
-	VMOV V26.B16, V31.B16
-	VMOV V1.B16, V26.B16
-	WORD $0x4e20cffa /* fmla v26, v31, v0 */
-	VMOV V27.B16, V31.B16
-	VMOV V1.B16, V27.B16
-	WORD $0x4e20cffb /* fmla v27, v31, v0 */
-	VMOV V28.B16, V31.B16
-	VMOV V1.B16, V28.B16
-	WORD $0x4e20cffc /* fmla v28, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 384(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 400(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 416(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 432(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	VMOV V21.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 512(R14), F21
-	WORD $0x4e21cff5 /* fmla v21, v31, v1 */
-	VMOV V22.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 528(R14), F22
-	WORD $0x4e22cff6 /* fmla v22, v31, v2 */
-	VMOV V23.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 544(R14), F23
-	WORD $0x4e23cff7 /* fmla v23, v31, v3 */
-	VMOV V24.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 560(R14), F24
-	WORD $0x4e24cff8 /* fmla v24, v31, v4 */
-	VMOV V25.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 640(R14), F25
-	WORD $0x4e21cff9 /* fmla v25, v31, v1 */
-	VMOV V26.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 656(R14), F26
-	WORD $0x4e22cffa /* fmla v26, v31, v2 */
-	VMOV V27.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 672(R14), F27
-	WORD $0x4e23cffb /* fmla v27, v31, v3 */
-	VMOV V28.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 688(R14), F28
-	WORD $0x4e24cffc /* fmla v28, v31, v4 */
-	FMOVD 64(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 72(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 80(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 88(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVS 44(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc25 /* fmla v5, v1, v0 */
-	WORD $0x4e20cc46 /* fmla v6, v2, v0 */
-	WORD $0x4e20cc67 /* fmla v7, v3, v0 */
-	WORD $0x4e20cc88 /* fmla v8, v4, v0 */
-	FMOVS 428(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc29 /* fmla v9, v1, v0 */
-	WORD $0x4e20cc4a /* fmla v10, v2, v0 */
-	WORD $0x4e20cc6b /* fmla v11, v3, v0 */
-	WORD $0x4e20cc8c /* fmla v12, v4, v0 */
-	FMOVS 812(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc2d /* fmla v13, v1, v0 */
-	WORD $0x4e20cc4e /* fmla v14, v2, v0 */
-	WORD $0x4e20cc6f /* fmla v15, v3, v0 */
-	WORD $0x4e20cc90 /* fmla v16, v4, v0 */
-	FMOVS 1196(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc31 /* fmla v17, v1, v0 */
-	WORD $0x4e20cc52 /* fmla v18, v2, v0 */
-	WORD $0x4e20cc73 /* fmla v19, v3, v0 */
-	WORD $0x4e20cc94 /* fmla v20, v4, v0 */
-	FMOVS 1580(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc35 /* fmla v21, v1, v0 */
-	WORD $0x4e20cc56 /* fmla v22, v2, v0 */
-	WORD $0x4e20cc77 /* fmla v23, v3, v0 */
-	WORD $0x4e20cc98 /* fmla v24, v4, v0 */
-	FMOVS 1964(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc39 /* fmla v25, v1, v0 */
-	WORD $0x4e20cc5a /* fmla v26, v2, v0 */
-	WORD $0x4e20cc7b /* fmla v27, v3, v0 */
-	WORD $0x4e20cc9c /* fmla v28, v4, v0 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 384(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 400(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 416(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 432(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F21, 512(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F22, 528(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F23, 544(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F24, 560(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F25, 640(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F26, 656(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F27, 672(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F28, 688(R14)
+#define STEP36(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 416(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 420(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 800(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 804(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1184(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1188(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVS 1568(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1572(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVS 1952(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1956(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V25.B16, V31.B16; \
+	VMOV V1.B16, V25.B16; \
+	WORD $0x4e20cff9 /* fmla v25, v31, v0 */; \
+	VMOV V26.B16, V31.B16; \
+	VMOV V1.B16, V26.B16; \
+	WORD $0x4e20cffa /* fmla v26, v31, v0 */; \
+	VMOV V27.B16, V31.B16; \
+	VMOV V1.B16, V27.B16; \
+	WORD $0x4e20cffb /* fmla v27, v31, v0 */; \
+	VMOV V28.B16, V31.B16; \
+	VMOV V1.B16, V28.B16; \
+	WORD $0x4e20cffc /* fmla v28, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 512(R14), F21; \
+	WORD $0x4e21cff5 /* fmla v21, v31, v1 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 528(R14), F22; \
+	WORD $0x4e22cff6 /* fmla v22, v31, v2 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 544(R14), F23; \
+	WORD $0x4e23cff7 /* fmla v23, v31, v3 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 560(R14), F24; \
+	WORD $0x4e24cff8 /* fmla v24, v31, v4 */; \
+	VMOV V25.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 640(R14), F25; \
+	WORD $0x4e21cff9 /* fmla v25, v31, v1 */; \
+	VMOV V26.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 656(R14), F26; \
+	WORD $0x4e22cffa /* fmla v26, v31, v2 */; \
+	VMOV V27.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 672(R14), F27; \
+	WORD $0x4e23cffb /* fmla v27, v31, v3 */; \
+	VMOV V28.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 688(R14), F28; \
+	WORD $0x4e24cffc /* fmla v28, v31, v4 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVS 44(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc25 /* fmla v5, v1, v0 */; \
+	WORD $0x4e20cc46 /* fmla v6, v2, v0 */; \
+	WORD $0x4e20cc67 /* fmla v7, v3, v0 */; \
+	WORD $0x4e20cc88 /* fmla v8, v4, v0 */; \
+	FMOVS 428(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	FMOVS 812(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc2d /* fmla v13, v1, v0 */; \
+	WORD $0x4e20cc4e /* fmla v14, v2, v0 */; \
+	WORD $0x4e20cc6f /* fmla v15, v3, v0 */; \
+	WORD $0x4e20cc90 /* fmla v16, v4, v0 */; \
+	FMOVS 1196(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc31 /* fmla v17, v1, v0 */; \
+	WORD $0x4e20cc52 /* fmla v18, v2, v0 */; \
+	WORD $0x4e20cc73 /* fmla v19, v3, v0 */; \
+	WORD $0x4e20cc94 /* fmla v20, v4, v0 */; \
+	FMOVS 1580(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc35 /* fmla v21, v1, v0 */; \
+	WORD $0x4e20cc56 /* fmla v22, v2, v0 */; \
+	WORD $0x4e20cc77 /* fmla v23, v3, v0 */; \
+	WORD $0x4e20cc98 /* fmla v24, v4, v0 */; \
+	FMOVS 1964(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc39 /* fmla v25, v1, v0 */; \
+	WORD $0x4e20cc5a /* fmla v26, v2, v0 */; \
+	WORD $0x4e20cc7b /* fmla v27, v3, v0 */; \
+	WORD $0x4e20cc9c /* fmla v28, v4, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 512(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 528(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 544(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 560(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F25, 640(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F26, 656(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F27, 672(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F28, 688(R14); \
+	ADD $48, R9, R9; \
+
+	STEP36(0, 0)
 	ADD $128, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L4
@@ -9024,58 +7973,6 @@ L7:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP32(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
-	FMOVQ (16+w)(R8), F2; \
-	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
-	FMOVQ (32+w)(R8), F3; \
-	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
-	FMOVQ (48+w)(R8), F4; \
-	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
-	FMOVQ (64+w)(R8), F5; \
-	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
-	FMOVQ (80+w)(R8), F6; \
-	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
-	FMOVQ (96+w)(R8), F7; \
-	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
-	FMOVQ (112+w)(R8), F8; \
-	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	WORD $0x4f80e0ad /* sdot.4b[0] v13, v5, v0 */; \
-	WORD $0x4f80e0ce /* sdot.4b[0] v14, v6, v0 */; \
-	WORD $0x4f80e0ef /* sdot.4b[0] v15, v7, v0 */; \
-	WORD $0x4f80e110 /* sdot.4b[0] v16, v8, v0 */; \
-	FMOVQ (0+w)(R8), F1; \
-	VUSHR $4, V1.B16, V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VUSHR $4, V2.B16, V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VUSHR $4, V3.B16, V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VUSHR $4, V4.B16, V4.B16; \
-	FMOVQ (64+w)(R8), F5; \
-	VUSHR $4, V5.B16, V5.B16; \
-	FMOVQ (80+w)(R8), F6; \
-	VUSHR $4, V6.B16, V6.B16; \
-	FMOVQ (96+w)(R8), F7; \
-	VUSHR $4, V7.B16, V7.B16; \
-	FMOVQ (112+w)(R8), F8; \
-	VUSHR $4, V8.B16, V8.B16; \
-	FMOVS (16+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	WORD $0x4f80e0ad /* sdot.4b[0] v13, v5, v0 */; \
-	WORD $0x4f80e0ce /* sdot.4b[0] v14, v6, v0 */; \
-	WORD $0x4f80e0ef /* sdot.4b[0] v15, v7, v0 */; \
-	WORD $0x4f80e110 /* sdot.4b[0] v16, v8, v0 */; \
-
 	CMP $32, R10
 	BLT L9
 L8:
@@ -9088,6 +7985,191 @@ L8:
 	VMOV V9.B16, V14.B16
 	VMOV V9.B16, V15.B16
 	VMOV V9.B16, V16.B16
+	STEP31(0, 0)
+	ADD R12<<0, R8, R8
+	STEP31(0, 4)
+	ADD R12<<0, R8, R8
+	STEP31(0, 8)
+	ADD R12<<0, R8, R8
+	STEP31(0, 12)
+	SUB R13, R8
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
+	PRFM 1024(R11), PLDL2KEEP
+#define STEP37(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (32+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (40+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (48+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (56+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 64(R14), F13; \
+	WORD $0x4e25cfed /* fmla v13, v31, v5 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 80(R14), F14; \
+	WORD $0x4e26cfee /* fmla v14, v31, v6 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 96(R14), F15; \
+	WORD $0x4e27cfef /* fmla v15, v31, v7 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 112(R14), F16; \
+	WORD $0x4e28cff0 /* fmla v16, v31, v8 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (96+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (104+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (112+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (120+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	FMOVS 44(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	WORD $0x4e20ccad /* fmla v13, v5, v0 */; \
+	WORD $0x4e20ccce /* fmla v14, v6, v0 */; \
+	WORD $0x4e20ccef /* fmla v15, v7, v0 */; \
+	WORD $0x4e20cd10 /* fmla v16, v8, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 64(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 80(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 96(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 112(R14); \
+	ADD $48, R9, R9; \
+
+	STEP37(0, 0)
+	ADD $128, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L8
+L9:
+	RET
+L6:
+	CMP $2, R4
+	BNE L10
+	MOVD $0, R7
+L11:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L13
+L12:
+	FMOVS 40(R9), F9
+	VDUP V9.S[0], V9.S4
+	VMOV V9.B16, V10.B16
+	VMOV V9.B16, V11.B16
+	VMOV V9.B16, V12.B16
+	VMOV V9.B16, V13.B16
+	VMOV V9.B16, V14.B16
+	VMOV V9.B16, V15.B16
+	VMOV V9.B16, V16.B16
+	FMOVS 424(R9), F17
+	VDUP V17.S[0], V17.S4
+	VMOV V17.B16, V18.B16
+	VMOV V17.B16, V19.B16
+	VMOV V17.B16, V20.B16
+	VMOV V17.B16, V21.B16
+	VMOV V17.B16, V22.B16
+	VMOV V17.B16, V23.B16
+	VMOV V17.B16, V24.B16
 	STEP32(0, 0)
 	ADD R12<<0, R8, R8
 	STEP32(0, 4)
@@ -9112,465 +8194,216 @@ L8:
 	ADD R13<<0, R5, R14
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVD 32(R11), F5
-	WORD $0x0e2178a5 /* fcvtl v5, v5 */
-	FMOVD 40(R11), F6
-	WORD $0x0e2178c6 /* fcvtl v6, v6 */
-	FMOVD 48(R11), F7
-	WORD $0x0e2178e7 /* fcvtl v7, v7 */
-	FMOVD 56(R11), F8
-	WORD $0x0e217908 /* fcvtl v8, v8 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 64(R14), F13
-	WORD $0x4e25cfed /* fmla v13, v31, v5 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 80(R14), F14
-	WORD $0x4e26cfee /* fmla v14, v31, v6 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 96(R14), F15
-	WORD $0x4e27cfef /* fmla v15, v31, v7 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 112(R14), F16
-	WORD $0x4e28cff0 /* fmla v16, v31, v8 */
-	FMOVD 64(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 72(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 80(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 88(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVD 96(R11), F5
-	WORD $0x0e2178a5 /* fcvtl v5, v5 */
-	FMOVD 104(R11), F6
-	WORD $0x0e2178c6 /* fcvtl v6, v6 */
-	FMOVD 112(R11), F7
-	WORD $0x0e2178e7 /* fcvtl v7, v7 */
-	FMOVD 120(R11), F8
-	WORD $0x0e217908 /* fcvtl v8, v8 */
-	FMOVS 44(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc29 /* fmla v9, v1, v0 */
-	WORD $0x4e20cc4a /* fmla v10, v2, v0 */
-	WORD $0x4e20cc6b /* fmla v11, v3, v0 */
-	WORD $0x4e20cc8c /* fmla v12, v4, v0 */
-	WORD $0x4e20ccad /* fmla v13, v5, v0 */
-	WORD $0x4e20ccce /* fmla v14, v6, v0 */
-	WORD $0x4e20ccef /* fmla v15, v7, v0 */
-	WORD $0x4e20cd10 /* fmla v16, v8, v0 */
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 64(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 80(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 96(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 112(R14)
-	ADD $128, R11, R11
-	ADD $48, R9, R9
-	ADD $-32, R10, R10
-	CMP $32, R10
-	BGE L8
-L9:
-	RET
-L6:
-	CMP $2, R4
-	BNE L10
-	MOVD $0, R7
-L11:
-	MOVD (Product_Panel+8)(R1), R8
-	ADD R7<<2, R8, R8
-	ADD $0, R3, R9
-	MOVD Product_Depth(R1), R10
-	MOVD (Product_Panel+40)(R1), R11
-	ADD R7<<1, R11, R11
-#define STEP33(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
-	FMOVQ (16+w)(R8), F2; \
-	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
-	FMOVQ (32+w)(R8), F3; \
-	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
-	FMOVQ (48+w)(R8), F4; \
-	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
-	FMOVQ (64+w)(R8), F5; \
-	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
-	FMOVQ (80+w)(R8), F6; \
-	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
-	FMOVQ (96+w)(R8), F7; \
-	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
-	FMOVQ (112+w)(R8), F8; \
-	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	WORD $0x4f80e0ad /* sdot.4b[0] v13, v5, v0 */; \
-	WORD $0x4f80e0ce /* sdot.4b[0] v14, v6, v0 */; \
-	WORD $0x4f80e0ef /* sdot.4b[0] v15, v7, v0 */; \
-	WORD $0x4f80e110 /* sdot.4b[0] v16, v8, v0 */; \
-	FMOVS (384+x)(R9), F0; \
-	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
-	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
-	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
-	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
-	WORD $0x4f80e0b5 /* sdot.4b[0] v21, v5, v0 */; \
-	WORD $0x4f80e0d6 /* sdot.4b[0] v22, v6, v0 */; \
-	WORD $0x4f80e0f7 /* sdot.4b[0] v23, v7, v0 */; \
-	WORD $0x4f80e118 /* sdot.4b[0] v24, v8, v0 */; \
-	FMOVQ (0+w)(R8), F1; \
-	VUSHR $4, V1.B16, V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VUSHR $4, V2.B16, V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VUSHR $4, V3.B16, V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VUSHR $4, V4.B16, V4.B16; \
-	FMOVQ (64+w)(R8), F5; \
-	VUSHR $4, V5.B16, V5.B16; \
-	FMOVQ (80+w)(R8), F6; \
-	VUSHR $4, V6.B16, V6.B16; \
-	FMOVQ (96+w)(R8), F7; \
-	VUSHR $4, V7.B16, V7.B16; \
-	FMOVQ (112+w)(R8), F8; \
-	VUSHR $4, V8.B16, V8.B16; \
-	FMOVS (16+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	WORD $0x4f80e0ad /* sdot.4b[0] v13, v5, v0 */; \
-	WORD $0x4f80e0ce /* sdot.4b[0] v14, v6, v0 */; \
-	WORD $0x4f80e0ef /* sdot.4b[0] v15, v7, v0 */; \
-	WORD $0x4f80e110 /* sdot.4b[0] v16, v8, v0 */; \
-	FMOVS (400+x)(R9), F0; \
-	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
-	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
-	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
-	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
-	WORD $0x4f80e0b5 /* sdot.4b[0] v21, v5, v0 */; \
-	WORD $0x4f80e0d6 /* sdot.4b[0] v22, v6, v0 */; \
-	WORD $0x4f80e0f7 /* sdot.4b[0] v23, v7, v0 */; \
-	WORD $0x4f80e118 /* sdot.4b[0] v24, v8, v0 */; \
+#define STEP38(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 416(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 420(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (32+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (40+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (48+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (56+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 64(R14), F13; \
+	WORD $0x4e25cfed /* fmla v13, v31, v5 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 80(R14), F14; \
+	WORD $0x4e26cfee /* fmla v14, v31, v6 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 96(R14), F15; \
+	WORD $0x4e27cfef /* fmla v15, v31, v7 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 112(R14), F16; \
+	WORD $0x4e28cff0 /* fmla v16, v31, v8 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 192(R14), F21; \
+	WORD $0x4e25cff5 /* fmla v21, v31, v5 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 208(R14), F22; \
+	WORD $0x4e26cff6 /* fmla v22, v31, v6 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 224(R14), F23; \
+	WORD $0x4e27cff7 /* fmla v23, v31, v7 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 240(R14), F24; \
+	WORD $0x4e28cff8 /* fmla v24, v31, v8 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (96+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (104+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (112+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (120+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	FMOVS 44(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	WORD $0x4e20ccad /* fmla v13, v5, v0 */; \
+	WORD $0x4e20ccce /* fmla v14, v6, v0 */; \
+	WORD $0x4e20ccef /* fmla v15, v7, v0 */; \
+	WORD $0x4e20cd10 /* fmla v16, v8, v0 */; \
+	FMOVS 428(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc31 /* fmla v17, v1, v0 */; \
+	WORD $0x4e20cc52 /* fmla v18, v2, v0 */; \
+	WORD $0x4e20cc73 /* fmla v19, v3, v0 */; \
+	WORD $0x4e20cc94 /* fmla v20, v4, v0 */; \
+	WORD $0x4e20ccb5 /* fmla v21, v5, v0 */; \
+	WORD $0x4e20ccd6 /* fmla v22, v6, v0 */; \
+	WORD $0x4e20ccf7 /* fmla v23, v7, v0 */; \
+	WORD $0x4e20cd18 /* fmla v24, v8, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 64(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 80(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 96(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 112(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 192(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 208(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 224(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 240(R14); \
+	ADD $48, R9, R9; \
 
-	CMP $32, R10
-	BLT L13
-L12:
-	FMOVS 40(R9), F9
-	VDUP V9.S[0], V9.S4
-	VMOV V9.B16, V10.B16
-	VMOV V9.B16, V11.B16
-	VMOV V9.B16, V12.B16
-	VMOV V9.B16, V13.B16
-	VMOV V9.B16, V14.B16
-	VMOV V9.B16, V15.B16
-	VMOV V9.B16, V16.B16
-	FMOVS 424(R9), F17
-	VDUP V17.S[0], V17.S4
-	VMOV V17.B16, V18.B16
-	VMOV V17.B16, V19.B16
-	VMOV V17.B16, V20.B16
-	VMOV V17.B16, V21.B16
-	VMOV V17.B16, V22.B16
-	VMOV V17.B16, V23.B16
-	VMOV V17.B16, V24.B16
-	STEP33(0, 0)
-	ADD R12<<0, R8, R8
-	STEP33(0, 4)
-	ADD R12<<0, R8, R8
-	STEP33(0, 8)
-	ADD R12<<0, R8, R8
-	STEP33(0, 12)
-	SUB R13, R8
-	ADD $128, R8, R8
-	PRFM 0(R5), PLDL2KEEP
-	ADD R12<<0, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R12<<1, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	ADD R13<<0, R5, R14
-	PRFM 0(R14), PLDL2KEEP
-	PRFM 64(R5), PLDL2KEEP
-	ADD R12<<0, R5, R14
-	PRFM 64(R14), PLDL2KEEP
-	ADD R12<<1, R5, R14
-	PRFM 64(R14), PLDL2KEEP
-	ADD R13<<0, R5, R14
-	PRFM 64(R14), PLDL2KEEP
-	ADD R6<<1, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
-	VMOV V21.B16, V31.B16
-	VMOV V1.B16, V21.B16
-	WORD $0x4e20cff5 /* fmla v21, v31, v0 */
-	VMOV V22.B16, V31.B16
-	VMOV V1.B16, V22.B16
-	WORD $0x4e20cff6 /* fmla v22, v31, v0 */
-	VMOV V23.B16, V31.B16
-	VMOV V1.B16, V23.B16
-	WORD $0x4e20cff7 /* fmla v23, v31, v0 */
-	VMOV V24.B16, V31.B16
-	VMOV V1.B16, V24.B16
-	WORD $0x4e20cff8 /* fmla v24, v31, v0 */
-	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVD 32(R11), F5
-	WORD $0x0e2178a5 /* fcvtl v5, v5 */
-	FMOVD 40(R11), F6
-	WORD $0x0e2178c6 /* fcvtl v6, v6 */
-	FMOVD 48(R11), F7
-	WORD $0x0e2178e7 /* fcvtl v7, v7 */
-	FMOVD 56(R11), F8
-	WORD $0x0e217908 /* fcvtl v8, v8 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 64(R14), F13
-	WORD $0x4e25cfed /* fmla v13, v31, v5 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 80(R14), F14
-	WORD $0x4e26cfee /* fmla v14, v31, v6 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 96(R14), F15
-	WORD $0x4e27cfef /* fmla v15, v31, v7 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 112(R14), F16
-	WORD $0x4e28cff0 /* fmla v16, v31, v8 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	VMOV V21.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 192(R14), F21
-	WORD $0x4e25cff5 /* fmla v21, v31, v5 */
-	VMOV V22.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 208(R14), F22
-	WORD $0x4e26cff6 /* fmla v22, v31, v6 */
-	VMOV V23.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 224(R14), F23
-	WORD $0x4e27cff7 /* fmla v23, v31, v7 */
-	VMOV V24.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 240(R14), F24
-	WORD $0x4e28cff8 /* fmla v24, v31, v8 */
-	FMOVD 64(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 72(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 80(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 88(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVD 96(R11), F5
-	WORD $0x0e2178a5 /* fcvtl v5, v5 */
-	FMOVD 104(R11), F6
-	WORD $0x0e2178c6 /* fcvtl v6, v6 */
-	FMOVD 112(R11), F7
-	WORD $0x0e2178e7 /* fcvtl v7, v7 */
-	FMOVD 120(R11), F8
-	WORD $0x0e217908 /* fcvtl v8, v8 */
-	FMOVS 44(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc29 /* fmla v9, v1, v0 */
-	WORD $0x4e20cc4a /* fmla v10, v2, v0 */
-	WORD $0x4e20cc6b /* fmla v11, v3, v0 */
-	WORD $0x4e20cc8c /* fmla v12, v4, v0 */
-	WORD $0x4e20ccad /* fmla v13, v5, v0 */
-	WORD $0x4e20ccce /* fmla v14, v6, v0 */
-	WORD $0x4e20ccef /* fmla v15, v7, v0 */
-	WORD $0x4e20cd10 /* fmla v16, v8, v0 */
-	FMOVS 428(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc31 /* fmla v17, v1, v0 */
-	WORD $0x4e20cc52 /* fmla v18, v2, v0 */
-	WORD $0x4e20cc73 /* fmla v19, v3, v0 */
-	WORD $0x4e20cc94 /* fmla v20, v4, v0 */
-	WORD $0x4e20ccb5 /* fmla v21, v5, v0 */
-	WORD $0x4e20ccd6 /* fmla v22, v6, v0 */
-	WORD $0x4e20ccf7 /* fmla v23, v7, v0 */
-	WORD $0x4e20cd18 /* fmla v24, v8, v0 */
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 64(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 80(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 96(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 112(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F21, 192(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F22, 208(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F23, 224(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F24, 240(R14)
+	STEP38(0, 0)
 	ADD $128, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L12
@@ -9587,54 +8420,6 @@ L15:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP34(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
-	FMOVQ (16+w)(R8), F2; \
-	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
-	FMOVQ (32+w)(R8), F3; \
-	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
-	FMOVQ (48+w)(R8), F4; \
-	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
-	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
-	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
-	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
-	FMOVS (384+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	FMOVS (768+x)(R9), F0; \
-	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
-	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
-	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
-	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-	FMOVQ (0+w)(R8), F1; \
-	VUSHR $4, V1.B16, V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VUSHR $4, V2.B16, V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VUSHR $4, V3.B16, V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VUSHR $4, V4.B16, V4.B16; \
-	FMOVS (16+x)(R9), F0; \
-	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
-	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
-	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
-	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
-	FMOVS (400+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	FMOVS (784+x)(R9), F0; \
-	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
-	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
-	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
-	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-
 	CMP $32, R10
 	BLT L17
 L16:
@@ -9653,13 +8438,13 @@ L16:
 	VMOV V13.B16, V14.B16
 	VMOV V13.B16, V15.B16
 	VMOV V13.B16, V16.B16
-	STEP34(0, 0)
+	STEP33(0, 0)
 	ADD R12<<0, R8, R8
-	STEP34(0, 4)
+	STEP33(0, 4)
 	ADD R12<<0, R8, R8
-	STEP34(0, 8)
+	STEP33(0, 8)
 	ADD R12<<0, R8, R8
-	STEP34(0, 12)
+	STEP33(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -9670,163 +8455,166 @@ L16:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	FMOVD 64(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 72(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 80(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 88(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVS 44(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc25 /* fmla v5, v1, v0 */
-	WORD $0x4e20cc46 /* fmla v6, v2, v0 */
-	WORD $0x4e20cc67 /* fmla v7, v3, v0 */
-	WORD $0x4e20cc88 /* fmla v8, v4, v0 */
-	FMOVS 428(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc29 /* fmla v9, v1, v0 */
-	WORD $0x4e20cc4a /* fmla v10, v2, v0 */
-	WORD $0x4e20cc6b /* fmla v11, v3, v0 */
-	WORD $0x4e20cc8c /* fmla v12, v4, v0 */
-	FMOVS 812(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc2d /* fmla v13, v1, v0 */
-	WORD $0x4e20cc4e /* fmla v14, v2, v0 */
-	WORD $0x4e20cc6f /* fmla v15, v3, v0 */
-	WORD $0x4e20cc90 /* fmla v16, v4, v0 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
+#define STEP39(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 416(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 420(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 800(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 804(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVS 44(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc25 /* fmla v5, v1, v0 */; \
+	WORD $0x4e20cc46 /* fmla v6, v2, v0 */; \
+	WORD $0x4e20cc67 /* fmla v7, v3, v0 */; \
+	WORD $0x4e20cc88 /* fmla v8, v4, v0 */; \
+	FMOVS 428(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	FMOVS 812(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc2d /* fmla v13, v1, v0 */; \
+	WORD $0x4e20cc4e /* fmla v14, v2, v0 */; \
+	WORD $0x4e20cc6f /* fmla v15, v3, v0 */; \
+	WORD $0x4e20cc90 /* fmla v16, v4, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD $48, R9, R9; \
+
+	STEP39(0, 0)
 	ADD $128, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L16
@@ -9846,64 +8634,6 @@ L19:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP35(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
-	FMOVQ (16+w)(R8), F2; \
-	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
-	FMOVQ (32+w)(R8), F3; \
-	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
-	FMOVQ (48+w)(R8), F4; \
-	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
-	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
-	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
-	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
-	FMOVS (384+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	FMOVS (768+x)(R9), F0; \
-	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
-	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
-	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
-	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-	FMOVS (1152+x)(R9), F0; \
-	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
-	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
-	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
-	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
-	FMOVQ (0+w)(R8), F1; \
-	VUSHR $4, V1.B16, V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VUSHR $4, V2.B16, V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VUSHR $4, V3.B16, V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VUSHR $4, V4.B16, V4.B16; \
-	FMOVS (16+x)(R9), F0; \
-	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
-	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
-	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
-	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
-	FMOVS (400+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	FMOVS (784+x)(R9), F0; \
-	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
-	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
-	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
-	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-	FMOVS (1168+x)(R9), F0; \
-	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
-	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
-	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
-	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
-
 	CMP $32, R10
 	BLT L21
 L20:
@@ -9927,13 +8657,13 @@ L20:
 	VMOV V17.B16, V18.B16
 	VMOV V17.B16, V19.B16
 	VMOV V17.B16, V20.B16
-	STEP35(0, 0)
+	STEP34(0, 0)
 	ADD R12<<0, R8, R8
-	STEP35(0, 4)
+	STEP34(0, 4)
 	ADD R12<<0, R8, R8
-	STEP35(0, 8)
+	STEP34(0, 8)
 	ADD R12<<0, R8, R8
-	STEP35(0, 12)
+	STEP34(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -9944,209 +8674,212 @@ L20:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 1184(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1188(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 384(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 400(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 416(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 432(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	FMOVD 64(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 72(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 80(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 88(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVS 44(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc25 /* fmla v5, v1, v0 */
-	WORD $0x4e20cc46 /* fmla v6, v2, v0 */
-	WORD $0x4e20cc67 /* fmla v7, v3, v0 */
-	WORD $0x4e20cc88 /* fmla v8, v4, v0 */
-	FMOVS 428(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc29 /* fmla v9, v1, v0 */
-	WORD $0x4e20cc4a /* fmla v10, v2, v0 */
-	WORD $0x4e20cc6b /* fmla v11, v3, v0 */
-	WORD $0x4e20cc8c /* fmla v12, v4, v0 */
-	FMOVS 812(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc2d /* fmla v13, v1, v0 */
-	WORD $0x4e20cc4e /* fmla v14, v2, v0 */
-	WORD $0x4e20cc6f /* fmla v15, v3, v0 */
-	WORD $0x4e20cc90 /* fmla v16, v4, v0 */
-	FMOVS 1196(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc31 /* fmla v17, v1, v0 */
-	WORD $0x4e20cc52 /* fmla v18, v2, v0 */
-	WORD $0x4e20cc73 /* fmla v19, v3, v0 */
-	WORD $0x4e20cc94 /* fmla v20, v4, v0 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 384(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 400(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 416(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 432(R14)
+#define STEP40(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 416(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 420(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 800(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 804(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1184(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1188(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVS 44(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc25 /* fmla v5, v1, v0 */; \
+	WORD $0x4e20cc46 /* fmla v6, v2, v0 */; \
+	WORD $0x4e20cc67 /* fmla v7, v3, v0 */; \
+	WORD $0x4e20cc88 /* fmla v8, v4, v0 */; \
+	FMOVS 428(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	FMOVS 812(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc2d /* fmla v13, v1, v0 */; \
+	WORD $0x4e20cc4e /* fmla v14, v2, v0 */; \
+	WORD $0x4e20cc6f /* fmla v15, v3, v0 */; \
+	WORD $0x4e20cc90 /* fmla v16, v4, v0 */; \
+	FMOVS 1196(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc31 /* fmla v17, v1, v0 */; \
+	WORD $0x4e20cc52 /* fmla v18, v2, v0 */; \
+	WORD $0x4e20cc73 /* fmla v19, v3, v0 */; \
+	WORD $0x4e20cc94 /* fmla v20, v4, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD $48, R9, R9; \
+
+	STEP40(0, 0)
 	ADD $128, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L20
@@ -10166,74 +8899,6 @@ L23:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<1, R11, R11
-#define STEP36(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
-	FMOVQ (16+w)(R8), F2; \
-	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
-	FMOVQ (32+w)(R8), F3; \
-	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
-	FMOVQ (48+w)(R8), F4; \
-	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
-	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
-	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
-	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
-	FMOVS (384+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	FMOVS (768+x)(R9), F0; \
-	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
-	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
-	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
-	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-	FMOVS (1152+x)(R9), F0; \
-	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
-	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
-	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
-	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
-	FMOVS (1536+x)(R9), F0; \
-	WORD $0x4f80e035 /* sdot.4b[0] v21, v1, v0 */; \
-	WORD $0x4f80e056 /* sdot.4b[0] v22, v2, v0 */; \
-	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
-	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
-	FMOVQ (0+w)(R8), F1; \
-	VUSHR $4, V1.B16, V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VUSHR $4, V2.B16, V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VUSHR $4, V3.B16, V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VUSHR $4, V4.B16, V4.B16; \
-	FMOVS (16+x)(R9), F0; \
-	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
-	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
-	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
-	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
-	FMOVS (400+x)(R9), F0; \
-	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
-	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
-	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
-	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
-	FMOVS (784+x)(R9), F0; \
-	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
-	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
-	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
-	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
-	FMOVS (1168+x)(R9), F0; \
-	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
-	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
-	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
-	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
-	FMOVS (1552+x)(R9), F0; \
-	WORD $0x4f80e035 /* sdot.4b[0] v21, v1, v0 */; \
-	WORD $0x4f80e056 /* sdot.4b[0] v22, v2, v0 */; \
-	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
-	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
-
 	CMP $32, R10
 	BLT L25
 L24:
@@ -10262,13 +8927,13 @@ L24:
 	VMOV V21.B16, V22.B16
 	VMOV V21.B16, V23.B16
 	VMOV V21.B16, V24.B16
-	STEP36(0, 0)
+	STEP35(0, 0)
 	ADD R12<<0, R8, R8
-	STEP36(0, 4)
+	STEP35(0, 4)
 	ADD R12<<0, R8, R8
-	STEP36(0, 8)
+	STEP35(0, 8)
 	ADD R12<<0, R8, R8
-	STEP36(0, 12)
+	STEP35(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -10279,255 +8944,258 @@ L24:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	FMOVS 32(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 36(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V5.B16, V31.B16
-	VMOV V1.B16, V5.B16
-	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */
-	VMOV V6.B16, V31.B16
-	VMOV V1.B16, V6.B16
-	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */
-	VMOV V7.B16, V31.B16
-	VMOV V1.B16, V7.B16
-	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */
-	VMOV V8.B16, V31.B16
-	VMOV V1.B16, V8.B16
-	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */
-	FMOVS 416(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 420(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V9.B16, V31.B16
-	VMOV V1.B16, V9.B16
-	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */
-	VMOV V10.B16, V31.B16
-	VMOV V1.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VMOV V11.B16, V31.B16
-	VMOV V1.B16, V11.B16
-	WORD $0x4e20cfeb /* fmla v11, v31, v0 */
-	VMOV V12.B16, V31.B16
-	VMOV V1.B16, V12.B16
-	WORD $0x4e20cfec /* fmla v12, v31, v0 */
-	FMOVS 800(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 804(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V13.B16, V31.B16
-	VMOV V1.B16, V13.B16
-	WORD $0x4e20cfed /* fmla v13, v31, v0 */
-	VMOV V14.B16, V31.B16
-	VMOV V1.B16, V14.B16
-	WORD $0x4e20cfee /* fmla v14, v31, v0 */
-	VMOV V15.B16, V31.B16
-	VMOV V1.B16, V15.B16
-	WORD $0x4e20cfef /* fmla v15, v31, v0 */
-	VMOV V16.B16, V31.B16
-	VMOV V1.B16, V16.B16
-	WORD $0x4e20cff0 /* fmla v16, v31, v0 */
-	FMOVS 1184(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1188(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V17.B16, V31.B16
-	VMOV V1.B16, V17.B16
-	WORD $0x4e20cff1 /* fmla v17, v31, v0 */
-	VMOV V18.B16, V31.B16
-	VMOV V1.B16, V18.B16
-	WORD $0x4e20cff2 /* fmla v18, v31, v0 */
-	VMOV V19.B16, V31.B16
-	VMOV V1.B16, V19.B16
-	WORD $0x4e20cff3 /* fmla v19, v31, v0 */
-	VMOV V20.B16, V31.B16
-	VMOV V1.B16, V20.B16
-	WORD $0x4e20cff4 /* fmla v20, v31, v0 */
-	FMOVS 1568(R9), F0
-	VDUP V0.S[0], V0.S4
-	FMOVS 1572(R9), F1
-	VDUP V1.S[0], V1.S4
-	VMOV V21.B16, V31.B16
-	VMOV V1.B16, V21.B16
-	WORD $0x4e20cff5 /* fmla v21, v31, v0 */
-	VMOV V22.B16, V31.B16
-	VMOV V1.B16, V22.B16
-	WORD $0x4e20cff6 /* fmla v22, v31, v0 */
-	VMOV V23.B16, V31.B16
-	VMOV V1.B16, V23.B16
-	WORD $0x4e20cff7 /* fmla v23, v31, v0 */
-	VMOV V24.B16, V31.B16
-	VMOV V1.B16, V24.B16
-	WORD $0x4e20cff8 /* fmla v24, v31, v0 */
 	PRFM 1024(R11), PLDL2KEEP
-	FMOVD 0(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 8(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 16(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 24(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	VMOV V5.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 0(R14), F5
-	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */
-	VMOV V6.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 16(R14), F6
-	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */
-	VMOV V7.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 32(R14), F7
-	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
-	VMOV V8.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 48(R14), F8
-	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */
-	VMOV V9.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 128(R14), F9
-	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */
-	VMOV V10.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 144(R14), F10
-	WORD $0x4e22cfea /* fmla v10, v31, v2 */
-	VMOV V11.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 160(R14), F11
-	WORD $0x4e23cfeb /* fmla v11, v31, v3 */
-	VMOV V12.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 176(R14), F12
-	WORD $0x4e24cfec /* fmla v12, v31, v4 */
-	VMOV V13.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 256(R14), F13
-	WORD $0x4e21cfed /* fmla v13, v31, v1 */
-	VMOV V14.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 272(R14), F14
-	WORD $0x4e22cfee /* fmla v14, v31, v2 */
-	VMOV V15.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 288(R14), F15
-	WORD $0x4e23cfef /* fmla v15, v31, v3 */
-	VMOV V16.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 304(R14), F16
-	WORD $0x4e24cff0 /* fmla v16, v31, v4 */
-	VMOV V17.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 384(R14), F17
-	WORD $0x4e21cff1 /* fmla v17, v31, v1 */
-	VMOV V18.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 400(R14), F18
-	WORD $0x4e22cff2 /* fmla v18, v31, v2 */
-	VMOV V19.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 416(R14), F19
-	WORD $0x4e23cff3 /* fmla v19, v31, v3 */
-	VMOV V20.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 432(R14), F20
-	WORD $0x4e24cff4 /* fmla v20, v31, v4 */
-	VMOV V21.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 512(R14), F21
-	WORD $0x4e21cff5 /* fmla v21, v31, v1 */
-	VMOV V22.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 528(R14), F22
-	WORD $0x4e22cff6 /* fmla v22, v31, v2 */
-	VMOV V23.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 544(R14), F23
-	WORD $0x4e23cff7 /* fmla v23, v31, v3 */
-	VMOV V24.B16, V31.B16
-	ADD R7<<2, R2, R14
-	FMOVQ 560(R14), F24
-	WORD $0x4e24cff8 /* fmla v24, v31, v4 */
-	FMOVD 64(R11), F1
-	WORD $0x0e217821 /* fcvtl v1, v1 */
-	FMOVD 72(R11), F2
-	WORD $0x0e217842 /* fcvtl v2, v2 */
-	FMOVD 80(R11), F3
-	WORD $0x0e217863 /* fcvtl v3, v3 */
-	FMOVD 88(R11), F4
-	WORD $0x0e217884 /* fcvtl v4, v4 */
-	FMOVS 44(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc25 /* fmla v5, v1, v0 */
-	WORD $0x4e20cc46 /* fmla v6, v2, v0 */
-	WORD $0x4e20cc67 /* fmla v7, v3, v0 */
-	WORD $0x4e20cc88 /* fmla v8, v4, v0 */
-	FMOVS 428(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc29 /* fmla v9, v1, v0 */
-	WORD $0x4e20cc4a /* fmla v10, v2, v0 */
-	WORD $0x4e20cc6b /* fmla v11, v3, v0 */
-	WORD $0x4e20cc8c /* fmla v12, v4, v0 */
-	FMOVS 812(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc2d /* fmla v13, v1, v0 */
-	WORD $0x4e20cc4e /* fmla v14, v2, v0 */
-	WORD $0x4e20cc6f /* fmla v15, v3, v0 */
-	WORD $0x4e20cc90 /* fmla v16, v4, v0 */
-	FMOVS 1196(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc31 /* fmla v17, v1, v0 */
-	WORD $0x4e20cc52 /* fmla v18, v2, v0 */
-	WORD $0x4e20cc73 /* fmla v19, v3, v0 */
-	WORD $0x4e20cc94 /* fmla v20, v4, v0 */
-	FMOVS 1580(R9), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4e20cc35 /* fmla v21, v1, v0 */
-	WORD $0x4e20cc56 /* fmla v22, v2, v0 */
-	WORD $0x4e20cc77 /* fmla v23, v3, v0 */
-	WORD $0x4e20cc98 /* fmla v24, v4, v0 */
-	ADD R7<<2, R2, R14
-	FMOVQ F5, 0(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F6, 16(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F7, 32(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F8, 48(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F9, 128(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F10, 144(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F11, 160(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F12, 176(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F13, 256(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F14, 272(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F15, 288(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F16, 304(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F17, 384(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F18, 400(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F19, 416(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F20, 432(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F21, 512(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F22, 528(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F23, 544(R14)
-	ADD R7<<2, R2, R14
-	FMOVQ F24, 560(R14)
+#define STEP41(w, x) \
+	FMOVS 32(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 36(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 416(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 420(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 800(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 804(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1184(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1188(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVS 1568(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1572(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 512(R14), F21; \
+	WORD $0x4e21cff5 /* fmla v21, v31, v1 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 528(R14), F22; \
+	WORD $0x4e22cff6 /* fmla v22, v31, v2 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 544(R14), F23; \
+	WORD $0x4e23cff7 /* fmla v23, v31, v3 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 560(R14), F24; \
+	WORD $0x4e24cff8 /* fmla v24, v31, v4 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVS 44(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc25 /* fmla v5, v1, v0 */; \
+	WORD $0x4e20cc46 /* fmla v6, v2, v0 */; \
+	WORD $0x4e20cc67 /* fmla v7, v3, v0 */; \
+	WORD $0x4e20cc88 /* fmla v8, v4, v0 */; \
+	FMOVS 428(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	FMOVS 812(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc2d /* fmla v13, v1, v0 */; \
+	WORD $0x4e20cc4e /* fmla v14, v2, v0 */; \
+	WORD $0x4e20cc6f /* fmla v15, v3, v0 */; \
+	WORD $0x4e20cc90 /* fmla v16, v4, v0 */; \
+	FMOVS 1196(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc31 /* fmla v17, v1, v0 */; \
+	WORD $0x4e20cc52 /* fmla v18, v2, v0 */; \
+	WORD $0x4e20cc73 /* fmla v19, v3, v0 */; \
+	WORD $0x4e20cc94 /* fmla v20, v4, v0 */; \
+	FMOVS 1580(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc35 /* fmla v21, v1, v0 */; \
+	WORD $0x4e20cc56 /* fmla v22, v2, v0 */; \
+	WORD $0x4e20cc77 /* fmla v23, v3, v0 */; \
+	WORD $0x4e20cc98 /* fmla v24, v4, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 512(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 528(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 544(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 560(R14); \
+	ADD $48, R9, R9; \
+
+	STEP41(0, 0)
 	ADD $128, R11, R11
-	ADD $48, R9, R9
 	ADD $-32, R10, R10
 	CMP $32, R10
 	BGE L24
@@ -10638,29 +9306,6359 @@ L1:
 	WORD $0x0e612bbd /* xtn.4h v29, v29 */
 	WORD $0x0e212bbd /* xtn.8b v29, v29 */
 	FMOVS F29, 28(R2)
-	VEXT $8, V2.B16, V2.B16, V3.B16
-	WORD $0x4ea38442 /* add v2, v2, v3 */
-	VREV64 V2.S4, V3.S4
-	WORD $0x4ea38442 /* add v2, v2, v3 */
 	FMOVS F1, 32(R2)
+	VMOV V2.B16, V4.B16
+	VEXT $8, V4.B16, V4.B16, V3.B16
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	VREV64 V4.S4, V3.S4
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	WORD $0x4e21d883 /* scvtf v3, v4 */
+	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
+	FMOVS F3, 44(R2)
 	MOVD $constants<>(SB), R14
 	FMOVQ 544(R14), F3
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 36(R2)
-	WORD $0x4e21d843 /* scvtf v3, v2 */
-	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
-	FMOVS F3, 44(R2)
 	MOVD $constants<>(SB), R14
 	FMOVQ 176(R14), F3
-	WORD $0x4ea39c42 /* mul v2, v2, v3 */
+	WORD $0x4ea39c84 /* mul v4, v4, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 240(R14), F3
-	WORD $0x4ea38442 /* add v2, v2, v3 */
-	FMOVS F2, 40(R2)
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	FMOVS F4, 40(R2)
 	ADD $48, R2, R2
 	ADD $128, R3, R3
 	ADD $-32, R1, R1
 	CMP $32, R1
+	BGE L1
+L2:
+	RET
+
+// func multiplyQ4TableNEON(p *Product)
+TEXT ·multiplyQ4TableNEON(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R1
+	MOVD Product_Sums(R1), R2
+	MOVD Product_Inputs(R1), R3
+	MOVD Product_Rows(R1), R4
+	MOVD Product_Ahead(R1), R5
+	MOVD Product_Pace(R1), R6
+	MOVD (Product_Panel+32)(R1), R12
+	ADD R12<<1, R12, R13
+	MOVD $constants<>(SB), R14
+	FMOVQ 560(R14), F30
+	CMP $6, R4
+	BLT L2
+L1:
+	MOVD $0, R7
+L3:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L5
+L4:
+#define STEP42(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
+	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
+	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
+	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
+	FMOVS (512+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	FMOVS (1024+x)(R9), F0; \
+	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
+	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
+	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
+	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
+	FMOVS (1536+x)(R9), F0; \
+	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
+	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
+	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
+	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+	FMOVS (2048+x)(R9), F0; \
+	WORD $0x4f80e035 /* sdot.4b[0] v21, v1, v0 */; \
+	WORD $0x4f80e056 /* sdot.4b[0] v22, v2, v0 */; \
+	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
+	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
+	FMOVS (2560+x)(R9), F0; \
+	WORD $0x4f80e039 /* sdot.4b[0] v25, v1, v0 */; \
+	WORD $0x4f80e05a /* sdot.4b[0] v26, v2, v0 */; \
+	WORD $0x4f80e07b /* sdot.4b[0] v27, v3, v0 */; \
+	WORD $0x4f80e09c /* sdot.4b[0] v28, v4, v0 */; \
+
+#define STEP43(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 528(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 532(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 1040(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1044(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1552(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1556(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVS 2064(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 2068(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVS 2576(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 2580(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V25.B16, V31.B16; \
+	VMOV V1.B16, V25.B16; \
+	WORD $0x4e20cff9 /* fmla v25, v31, v0 */; \
+	VMOV V26.B16, V31.B16; \
+	VMOV V1.B16, V26.B16; \
+	WORD $0x4e20cffa /* fmla v26, v31, v0 */; \
+	VMOV V27.B16, V31.B16; \
+	VMOV V1.B16, V27.B16; \
+	WORD $0x4e20cffb /* fmla v27, v31, v0 */; \
+	VMOV V28.B16, V31.B16; \
+	VMOV V1.B16, V28.B16; \
+	WORD $0x4e20cffc /* fmla v28, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 512(R14), F21; \
+	WORD $0x4e21cff5 /* fmla v21, v31, v1 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 528(R14), F22; \
+	WORD $0x4e22cff6 /* fmla v22, v31, v2 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 544(R14), F23; \
+	WORD $0x4e23cff7 /* fmla v23, v31, v3 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 560(R14), F24; \
+	WORD $0x4e24cff8 /* fmla v24, v31, v4 */; \
+	VMOV V25.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 640(R14), F25; \
+	WORD $0x4e21cff9 /* fmla v25, v31, v1 */; \
+	VMOV V26.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 656(R14), F26; \
+	WORD $0x4e22cffa /* fmla v26, v31, v2 */; \
+	VMOV V27.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 672(R14), F27; \
+	WORD $0x4e23cffb /* fmla v27, v31, v3 */; \
+	VMOV V28.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 688(R14), F28; \
+	WORD $0x4e24cffc /* fmla v28, v31, v4 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 512(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 528(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 544(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 560(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F25, 640(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F26, 656(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F27, 672(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F28, 688(R14); \
+	ADD $32, R9, R9; \
+
+#define STEP44(w, x) \
+	FMOVS 24(R9), F5; \
+	VDUP V5.S[0], V5.S4; \
+	VMOV V5.B16, V6.B16; \
+	VMOV V5.B16, V7.B16; \
+	VMOV V5.B16, V8.B16; \
+	FMOVS 536(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	FMOVS 1048(R9), F13; \
+	VDUP V13.S[0], V13.S4; \
+	VMOV V13.B16, V14.B16; \
+	VMOV V13.B16, V15.B16; \
+	VMOV V13.B16, V16.B16; \
+	FMOVS 1560(R9), F17; \
+	VDUP V17.S[0], V17.S4; \
+	VMOV V17.B16, V18.B16; \
+	VMOV V17.B16, V19.B16; \
+	VMOV V17.B16, V20.B16; \
+	FMOVS 2072(R9), F21; \
+	VDUP V21.S[0], V21.S4; \
+	VMOV V21.B16, V22.B16; \
+	VMOV V21.B16, V23.B16; \
+	VMOV V21.B16, V24.B16; \
+	FMOVS 2584(R9), F25; \
+	VDUP V25.S[0], V25.S4; \
+	VMOV V25.B16, V26.B16; \
+	VMOV V25.B16, V27.B16; \
+	VMOV V25.B16, V28.B16; \
+
+	STEP44(0, 0)
+#define STEP45(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ 80(R1), F0; \
+	VTBL V1.B16, [V0.B16], V1.B16; \
+	VTBL V2.B16, [V0.B16], V2.B16; \
+	VTBL V3.B16, [V0.B16], V3.B16; \
+	VTBL V4.B16, [V0.B16], V4.B16; \
+
+	STEP45(0, 0)
+	STEP42(0, 0)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP42(0, 4)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP42(0, 8)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP42(0, 12)
+	SUB R13, R8
+	STEP43(0, 0)
+	STEP44(0, 0)
+#define STEP46(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ 80(R1), F0; \
+	VTBL V1.B16, [V0.B16], V1.B16; \
+	VTBL V2.B16, [V0.B16], V2.B16; \
+	VTBL V3.B16, [V0.B16], V3.B16; \
+	VTBL V4.B16, [V0.B16], V4.B16; \
+
+	STEP46(0, 0)
+	STEP42(0, 0)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP42(0, 4)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP42(0, 8)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP42(0, 12)
+	SUB R13, R8
+	STEP43(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 1024(R11), PLDL2KEEP
+	PRFM 1088(R11), PLDL2KEEP
+	ADD $128, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L4
+L5:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L3
+	ADD $768, R2, R2
+	ADD $3072, R3, R3
+	ADD $-6, R4, R4
+	CMP $6, R4
+	BGE L1
+L2:
+	MOVD (Product_Pace+Pace_Rest)(R1), R6
+	CMP $1, R4
+	BNE L6
+	MOVD $0, R7
+L7:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L9
+L8:
+#define STEP47(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	WORD $0x4f80e0ad /* sdot.4b[0] v13, v5, v0 */; \
+	WORD $0x4f80e0ce /* sdot.4b[0] v14, v6, v0 */; \
+	WORD $0x4f80e0ef /* sdot.4b[0] v15, v7, v0 */; \
+	WORD $0x4f80e110 /* sdot.4b[0] v16, v8, v0 */; \
+
+#define STEP48(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (32+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (40+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (48+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (56+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 64(R14), F13; \
+	WORD $0x4e25cfed /* fmla v13, v31, v5 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 80(R14), F14; \
+	WORD $0x4e26cfee /* fmla v14, v31, v6 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 96(R14), F15; \
+	WORD $0x4e27cfef /* fmla v15, v31, v7 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 112(R14), F16; \
+	WORD $0x4e28cff0 /* fmla v16, v31, v8 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 64(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 80(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 96(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 112(R14); \
+	ADD $32, R9, R9; \
+
+#define STEP49(w, x) \
+	FMOVS 24(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	VMOV V9.B16, V13.B16; \
+	VMOV V9.B16, V14.B16; \
+	VMOV V9.B16, V15.B16; \
+	VMOV V9.B16, V16.B16; \
+
+	STEP49(0, 0)
+#define STEP50(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	FMOVQ 80(R1), F0; \
+	VTBL V1.B16, [V0.B16], V1.B16; \
+	VTBL V2.B16, [V0.B16], V2.B16; \
+	VTBL V3.B16, [V0.B16], V3.B16; \
+	VTBL V4.B16, [V0.B16], V4.B16; \
+	VTBL V5.B16, [V0.B16], V5.B16; \
+	VTBL V6.B16, [V0.B16], V6.B16; \
+	VTBL V7.B16, [V0.B16], V7.B16; \
+	VTBL V8.B16, [V0.B16], V8.B16; \
+
+	STEP50(0, 0)
+	STEP47(0, 0)
+	ADD R12<<0, R8, R8
+	STEP50(0, 0)
+	STEP47(0, 4)
+	ADD R12<<0, R8, R8
+	STEP50(0, 0)
+	STEP47(0, 8)
+	ADD R12<<0, R8, R8
+	STEP50(0, 0)
+	STEP47(0, 12)
+	SUB R13, R8
+	STEP48(0, 0)
+	STEP49(0, 0)
+#define STEP51(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VUSHR $4, V5.B16, V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VUSHR $4, V6.B16, V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VUSHR $4, V7.B16, V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VUSHR $4, V8.B16, V8.B16; \
+	FMOVQ 80(R1), F0; \
+	VTBL V1.B16, [V0.B16], V1.B16; \
+	VTBL V2.B16, [V0.B16], V2.B16; \
+	VTBL V3.B16, [V0.B16], V3.B16; \
+	VTBL V4.B16, [V0.B16], V4.B16; \
+	VTBL V5.B16, [V0.B16], V5.B16; \
+	VTBL V6.B16, [V0.B16], V6.B16; \
+	VTBL V7.B16, [V0.B16], V7.B16; \
+	VTBL V8.B16, [V0.B16], V8.B16; \
+
+	STEP51(0, 0)
+	STEP47(0, 0)
+	ADD R12<<0, R8, R8
+	STEP51(0, 0)
+	STEP47(0, 4)
+	ADD R12<<0, R8, R8
+	STEP51(0, 0)
+	STEP47(0, 8)
+	ADD R12<<0, R8, R8
+	STEP51(0, 0)
+	STEP47(0, 12)
+	SUB R13, R8
+	STEP48(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
+	PRFM 1024(R11), PLDL2KEEP
+	PRFM 1088(R11), PLDL2KEEP
+	ADD $128, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L8
+L9:
+	RET
+L6:
+	CMP $2, R4
+	BNE L10
+	MOVD $0, R7
+L11:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L13
+L12:
+#define STEP52(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	WORD $0x4f80e0ad /* sdot.4b[0] v13, v5, v0 */; \
+	WORD $0x4f80e0ce /* sdot.4b[0] v14, v6, v0 */; \
+	WORD $0x4f80e0ef /* sdot.4b[0] v15, v7, v0 */; \
+	WORD $0x4f80e110 /* sdot.4b[0] v16, v8, v0 */; \
+	FMOVS (512+x)(R9), F0; \
+	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
+	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
+	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
+	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+	WORD $0x4f80e0b5 /* sdot.4b[0] v21, v5, v0 */; \
+	WORD $0x4f80e0d6 /* sdot.4b[0] v22, v6, v0 */; \
+	WORD $0x4f80e0f7 /* sdot.4b[0] v23, v7, v0 */; \
+	WORD $0x4f80e118 /* sdot.4b[0] v24, v8, v0 */; \
+
+#define STEP53(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 528(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 532(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (32+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (40+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (48+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (56+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 64(R14), F13; \
+	WORD $0x4e25cfed /* fmla v13, v31, v5 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 80(R14), F14; \
+	WORD $0x4e26cfee /* fmla v14, v31, v6 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 96(R14), F15; \
+	WORD $0x4e27cfef /* fmla v15, v31, v7 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 112(R14), F16; \
+	WORD $0x4e28cff0 /* fmla v16, v31, v8 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 192(R14), F21; \
+	WORD $0x4e25cff5 /* fmla v21, v31, v5 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 208(R14), F22; \
+	WORD $0x4e26cff6 /* fmla v22, v31, v6 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 224(R14), F23; \
+	WORD $0x4e27cff7 /* fmla v23, v31, v7 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 240(R14), F24; \
+	WORD $0x4e28cff8 /* fmla v24, v31, v8 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 64(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 80(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 96(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 112(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 192(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 208(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 224(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 240(R14); \
+	ADD $32, R9, R9; \
+
+#define STEP54(w, x) \
+	FMOVS 24(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	VMOV V9.B16, V13.B16; \
+	VMOV V9.B16, V14.B16; \
+	VMOV V9.B16, V15.B16; \
+	VMOV V9.B16, V16.B16; \
+	FMOVS 536(R9), F17; \
+	VDUP V17.S[0], V17.S4; \
+	VMOV V17.B16, V18.B16; \
+	VMOV V17.B16, V19.B16; \
+	VMOV V17.B16, V20.B16; \
+	VMOV V17.B16, V21.B16; \
+	VMOV V17.B16, V22.B16; \
+	VMOV V17.B16, V23.B16; \
+	VMOV V17.B16, V24.B16; \
+
+	STEP54(0, 0)
+	STEP50(0, 0)
+	STEP52(0, 0)
+	ADD R12<<0, R8, R8
+	STEP50(0, 0)
+	STEP52(0, 4)
+	ADD R12<<0, R8, R8
+	STEP50(0, 0)
+	STEP52(0, 8)
+	ADD R12<<0, R8, R8
+	STEP50(0, 0)
+	STEP52(0, 12)
+	SUB R13, R8
+	STEP53(0, 0)
+	STEP54(0, 0)
+	STEP51(0, 0)
+	STEP52(0, 0)
+	ADD R12<<0, R8, R8
+	STEP51(0, 0)
+	STEP52(0, 4)
+	ADD R12<<0, R8, R8
+	STEP51(0, 0)
+	STEP52(0, 8)
+	ADD R12<<0, R8, R8
+	STEP51(0, 0)
+	STEP52(0, 12)
+	SUB R13, R8
+	STEP53(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
+	PRFM 1024(R11), PLDL2KEEP
+	PRFM 1088(R11), PLDL2KEEP
+	ADD $128, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L12
+L13:
+	RET
+L10:
+	CMP $3, R4
+	BNE L14
+	MOVD $0, R7
+L15:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L17
+L16:
+#define STEP55(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
+	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
+	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
+	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
+	FMOVS (512+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	FMOVS (1024+x)(R9), F0; \
+	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
+	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
+	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
+	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
+
+#define STEP56(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 528(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 532(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 1040(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1044(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD $32, R9, R9; \
+
+#define STEP57(w, x) \
+	FMOVS 24(R9), F5; \
+	VDUP V5.S[0], V5.S4; \
+	VMOV V5.B16, V6.B16; \
+	VMOV V5.B16, V7.B16; \
+	VMOV V5.B16, V8.B16; \
+	FMOVS 536(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	FMOVS 1048(R9), F13; \
+	VDUP V13.S[0], V13.S4; \
+	VMOV V13.B16, V14.B16; \
+	VMOV V13.B16, V15.B16; \
+	VMOV V13.B16, V16.B16; \
+
+	STEP57(0, 0)
+	STEP45(0, 0)
+	STEP55(0, 0)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP55(0, 4)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP55(0, 8)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP55(0, 12)
+	SUB R13, R8
+	STEP56(0, 0)
+	STEP57(0, 0)
+	STEP46(0, 0)
+	STEP55(0, 0)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP55(0, 4)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP55(0, 8)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP55(0, 12)
+	SUB R13, R8
+	STEP56(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 1024(R11), PLDL2KEEP
+	PRFM 1088(R11), PLDL2KEEP
+	ADD $128, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L16
+L17:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L15
+	RET
+L14:
+	CMP $4, R4
+	BNE L18
+	MOVD $0, R7
+L19:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L21
+L20:
+#define STEP58(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
+	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
+	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
+	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
+	FMOVS (512+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	FMOVS (1024+x)(R9), F0; \
+	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
+	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
+	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
+	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
+	FMOVS (1536+x)(R9), F0; \
+	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
+	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
+	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
+	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+
+#define STEP59(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 528(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 532(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 1040(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1044(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1552(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1556(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD $32, R9, R9; \
+
+#define STEP60(w, x) \
+	FMOVS 24(R9), F5; \
+	VDUP V5.S[0], V5.S4; \
+	VMOV V5.B16, V6.B16; \
+	VMOV V5.B16, V7.B16; \
+	VMOV V5.B16, V8.B16; \
+	FMOVS 536(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	FMOVS 1048(R9), F13; \
+	VDUP V13.S[0], V13.S4; \
+	VMOV V13.B16, V14.B16; \
+	VMOV V13.B16, V15.B16; \
+	VMOV V13.B16, V16.B16; \
+	FMOVS 1560(R9), F17; \
+	VDUP V17.S[0], V17.S4; \
+	VMOV V17.B16, V18.B16; \
+	VMOV V17.B16, V19.B16; \
+	VMOV V17.B16, V20.B16; \
+
+	STEP60(0, 0)
+	STEP45(0, 0)
+	STEP58(0, 0)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP58(0, 4)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP58(0, 8)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP58(0, 12)
+	SUB R13, R8
+	STEP59(0, 0)
+	STEP60(0, 0)
+	STEP46(0, 0)
+	STEP58(0, 0)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP58(0, 4)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP58(0, 8)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP58(0, 12)
+	SUB R13, R8
+	STEP59(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 1024(R11), PLDL2KEEP
+	PRFM 1088(R11), PLDL2KEEP
+	ADD $128, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L20
+L21:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L19
+	RET
+L18:
+	CMP $5, R4
+	BNE L22
+	MOVD $0, R7
+L23:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L25
+L24:
+#define STEP61(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
+	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
+	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
+	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
+	FMOVS (512+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	FMOVS (1024+x)(R9), F0; \
+	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
+	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
+	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
+	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
+	FMOVS (1536+x)(R9), F0; \
+	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
+	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
+	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
+	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+	FMOVS (2048+x)(R9), F0; \
+	WORD $0x4f80e035 /* sdot.4b[0] v21, v1, v0 */; \
+	WORD $0x4f80e056 /* sdot.4b[0] v22, v2, v0 */; \
+	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
+	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
+
+#define STEP62(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 528(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 532(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 1040(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1044(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1552(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1556(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVS 2064(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 2068(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 512(R14), F21; \
+	WORD $0x4e21cff5 /* fmla v21, v31, v1 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 528(R14), F22; \
+	WORD $0x4e22cff6 /* fmla v22, v31, v2 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 544(R14), F23; \
+	WORD $0x4e23cff7 /* fmla v23, v31, v3 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 560(R14), F24; \
+	WORD $0x4e24cff8 /* fmla v24, v31, v4 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 512(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 528(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 544(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 560(R14); \
+	ADD $32, R9, R9; \
+
+#define STEP63(w, x) \
+	FMOVS 24(R9), F5; \
+	VDUP V5.S[0], V5.S4; \
+	VMOV V5.B16, V6.B16; \
+	VMOV V5.B16, V7.B16; \
+	VMOV V5.B16, V8.B16; \
+	FMOVS 536(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	FMOVS 1048(R9), F13; \
+	VDUP V13.S[0], V13.S4; \
+	VMOV V13.B16, V14.B16; \
+	VMOV V13.B16, V15.B16; \
+	VMOV V13.B16, V16.B16; \
+	FMOVS 1560(R9), F17; \
+	VDUP V17.S[0], V17.S4; \
+	VMOV V17.B16, V18.B16; \
+	VMOV V17.B16, V19.B16; \
+	VMOV V17.B16, V20.B16; \
+	FMOVS 2072(R9), F21; \
+	VDUP V21.S[0], V21.S4; \
+	VMOV V21.B16, V22.B16; \
+	VMOV V21.B16, V23.B16; \
+	VMOV V21.B16, V24.B16; \
+
+	STEP63(0, 0)
+	STEP45(0, 0)
+	STEP61(0, 0)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP61(0, 4)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP61(0, 8)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP61(0, 12)
+	SUB R13, R8
+	STEP62(0, 0)
+	STEP63(0, 0)
+	STEP46(0, 0)
+	STEP61(0, 0)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP61(0, 4)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP61(0, 8)
+	ADD R12<<0, R8, R8
+	STEP46(0, 0)
+	STEP61(0, 12)
+	SUB R13, R8
+	STEP62(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 1024(R11), PLDL2KEEP
+	PRFM 1088(R11), PLDL2KEEP
+	ADD $128, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L24
+L25:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L23
+	RET
+L22:
+	RET
+
+// func quantizeQ4TableNEON(dst []byte, x []float32)
+TEXT ·quantizeQ4TableNEON(SB), NOSPLIT, $0-48
+	MOVD x_len+32(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+	CMP $16, R1
+	BLT L2
+L1:
+	FMOVQ 0(R3), F26
+	FMOVQ 16(R3), F27
+	FMOVQ 32(R3), F28
+	FMOVQ 48(R3), F29
+	MOVD $constants<>(SB), R14
+	FMOVQ 496(R14), F4
+	WORD $0x6e201c00 /* eor v0, v0, v0 */
+	WORD $0x4e241f43 /* and v3, v26, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f63 /* and v3, v27, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f83 /* and v3, v28, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241fa3 /* and v3, v29, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	VEXT $8, V0.B16, V0.B16, V3.B16
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	VREV64 V0.S4, V3.S4
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 512(R14), F1
+	MOVD $constants<>(SB), R14
+	FMOVQ 528(R14), F3
+	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 336(R14), F3
+	WORD $0x4e231c21 /* and v1, v1, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F3
+	WORD $0x6e21fc63 /* fdiv v3, v3, v1 */
+	WORD $0x6e221c42 /* eor v2, v2, v2 */
+	WORD $0x6e23df5a /* fmul v26, v26, v3 */
+	WORD $0x4e21ab5a /* fcvtns v26, v26 */
+	WORD $0x4eba8442 /* add v2, v2, v26 */
+	WORD $0x0e612b5a /* xtn.4h v26, v26 */
+	WORD $0x0e212b5a /* xtn.8b v26, v26 */
+	FMOVS F26, 0(R2)
+	WORD $0x6e23df7b /* fmul v27, v27, v3 */
+	WORD $0x4e21ab7b /* fcvtns v27, v27 */
+	WORD $0x4ebb8442 /* add v2, v2, v27 */
+	WORD $0x0e612b7b /* xtn.4h v27, v27 */
+	WORD $0x0e212b7b /* xtn.8b v27, v27 */
+	FMOVS F27, 4(R2)
+	WORD $0x6e23df9c /* fmul v28, v28, v3 */
+	WORD $0x4e21ab9c /* fcvtns v28, v28 */
+	WORD $0x4ebc8442 /* add v2, v2, v28 */
+	WORD $0x0e612b9c /* xtn.4h v28, v28 */
+	WORD $0x0e212b9c /* xtn.8b v28, v28 */
+	FMOVS F28, 8(R2)
+	WORD $0x6e23dfbd /* fmul v29, v29, v3 */
+	WORD $0x4e21abbd /* fcvtns v29, v29 */
+	WORD $0x4ebd8442 /* add v2, v2, v29 */
+	WORD $0x0e612bbd /* xtn.4h v29, v29 */
+	WORD $0x0e212bbd /* xtn.8b v29, v29 */
+	FMOVS F29, 12(R2)
+	FMOVS F1, 16(R2)
+	VMOV V2.B16, V4.B16
+	VEXT $8, V4.B16, V4.B16, V3.B16
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	VREV64 V4.S4, V3.S4
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 544(R14), F3
+	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
+	FMOVS F3, 20(R2)
+	MOVD $constants<>(SB), R14
+	FMOVQ 176(R14), F3
+	WORD $0x4ea39c84 /* mul v4, v4, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 240(R14), F3
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	FMOVS F4, 24(R2)
+	ADD $32, R2, R2
+	ADD $64, R3, R3
+	ADD $-16, R1, R1
+	CMP $16, R1
+	BGE L1
+L2:
+	RET
+
+// func multiplyQ5MinNEON(p *Product)
+TEXT ·multiplyQ5MinNEON(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R1
+	MOVD Product_Sums(R1), R2
+	MOVD Product_Inputs(R1), R3
+	MOVD Product_Rows(R1), R4
+	MOVD Product_Ahead(R1), R5
+	MOVD Product_Pace(R1), R6
+	MOVD (Product_Panel+32)(R1), R12
+	ADD R12<<1, R12, R13
+	MOVD $constants<>(SB), R14
+	FMOVQ 560(R14), F30
+	CMP $6, R4
+	BLT L2
+L1:
+	MOVD $0, R7
+L3:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L5
+L4:
+#define STEP64(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
+	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
+	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
+	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
+	FMOVS (384+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	FMOVS (768+x)(R9), F0; \
+	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
+	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
+	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
+	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
+	FMOVS (1152+x)(R9), F0; \
+	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
+	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
+	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
+	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+	FMOVS (1536+x)(R9), F0; \
+	WORD $0x4f80e035 /* sdot.4b[0] v21, v1, v0 */; \
+	WORD $0x4f80e056 /* sdot.4b[0] v22, v2, v0 */; \
+	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
+	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
+	FMOVS (1920+x)(R9), F0; \
+	WORD $0x4f80e039 /* sdot.4b[0] v25, v1, v0 */; \
+	WORD $0x4f80e05a /* sdot.4b[0] v26, v2, v0 */; \
+	WORD $0x4f80e07b /* sdot.4b[0] v27, v3, v0 */; \
+	WORD $0x4f80e09c /* sdot.4b[0] v28, v4, v0 */; \
+
+#define STEP65(w, x) \
+	FMOVS 40(R9), F5; \
+	VDUP V5.S[0], V5.S4; \
+	VMOV V5.B16, V6.B16; \
+	VMOV V5.B16, V7.B16; \
+	VMOV V5.B16, V8.B16; \
+	FMOVS 424(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	FMOVS 808(R9), F13; \
+	VDUP V13.S[0], V13.S4; \
+	VMOV V13.B16, V14.B16; \
+	VMOV V13.B16, V15.B16; \
+	VMOV V13.B16, V16.B16; \
+	FMOVS 1192(R9), F17; \
+	VDUP V17.S[0], V17.S4; \
+	VMOV V17.B16, V18.B16; \
+	VMOV V17.B16, V19.B16; \
+	VMOV V17.B16, V20.B16; \
+	FMOVS 1576(R9), F21; \
+	VDUP V21.S[0], V21.S4; \
+	VMOV V21.B16, V22.B16; \
+	VMOV V21.B16, V23.B16; \
+	VMOV V21.B16, V24.B16; \
+	FMOVS 1960(R9), F25; \
+	VDUP V25.S[0], V25.S4; \
+	VMOV V25.B16, V26.B16; \
+	VMOV V25.B16, V27.B16; \
+	VMOV V25.B16, V28.B16; \
+
+	STEP65(0, 0)
+#define STEP66(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP66(0, 0)
+	STEP64(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP67(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP67(0, 0)
+	STEP64(0, 4)
+	ADD R12<<0, R8, R8
+#define STEP68(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP68(0, 0)
+	STEP64(0, 8)
+	ADD R12<<0, R8, R8
+#define STEP69(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP69(0, 0)
+	STEP64(0, 12)
+	SUB R13, R8
+#define STEP70(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP70(0, 0)
+	STEP64(0, 16)
+	ADD R12<<0, R8, R8
+#define STEP71(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP71(0, 0)
+	STEP64(0, 20)
+	ADD R12<<0, R8, R8
+#define STEP72(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP72(0, 0)
+	STEP64(0, 24)
+	ADD R12<<0, R8, R8
+#define STEP73(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP73(0, 0)
+	STEP64(0, 28)
+	SUB R13, R8
+	STEP36(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 2048(R11), PLDL2KEEP
+	PRFM 2112(R11), PLDL2KEEP
+	PRFM 2176(R11), PLDL2KEEP
+	PRFM 2240(R11), PLDL2KEEP
+	ADD $256, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L4
+L5:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L3
+	ADD $768, R2, R2
+	ADD $2304, R3, R3
+	ADD $-6, R4, R4
+	CMP $6, R4
+	BGE L1
+L2:
+	MOVD (Product_Pace+Pace_Rest)(R1), R6
+	CMP $1, R4
+	BNE L6
+	MOVD $0, R7
+L7:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L9
+L8:
+#define STEP74(w, x) \
+	FMOVS 40(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	VMOV V9.B16, V13.B16; \
+	VMOV V9.B16, V14.B16; \
+	VMOV V9.B16, V15.B16; \
+	VMOV V9.B16, V16.B16; \
+
+	STEP74(0, 0)
+#define STEP75(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP75(0, 0)
+	STEP47(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP76(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP76(0, 0)
+	STEP47(0, 4)
+	ADD R12<<0, R8, R8
+#define STEP77(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP77(0, 0)
+	STEP47(0, 8)
+	ADD R12<<0, R8, R8
+#define STEP78(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VSHL $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP78(0, 0)
+	STEP47(0, 12)
+	SUB R13, R8
+#define STEP79(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VUSHR $4, V5.B16, V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VUSHR $4, V6.B16, V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VUSHR $4, V7.B16, V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VUSHR $4, V8.B16, V8.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP79(0, 0)
+	STEP47(0, 16)
+	ADD R12<<0, R8, R8
+#define STEP80(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VUSHR $4, V5.B16, V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VUSHR $4, V6.B16, V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VUSHR $4, V7.B16, V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VUSHR $4, V8.B16, V8.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP80(0, 0)
+	STEP47(0, 20)
+	ADD R12<<0, R8, R8
+#define STEP81(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VUSHR $4, V5.B16, V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VUSHR $4, V6.B16, V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VUSHR $4, V7.B16, V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VUSHR $4, V8.B16, V8.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP81(0, 0)
+	STEP47(0, 24)
+	ADD R12<<0, R8, R8
+#define STEP82(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VUSHR $4, V5.B16, V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VUSHR $4, V6.B16, V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VUSHR $4, V7.B16, V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VUSHR $4, V8.B16, V8.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 592(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VUSHR $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP82(0, 0)
+	STEP47(0, 28)
+	SUB R13, R8
+	STEP37(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
+	PRFM 2048(R11), PLDL2KEEP
+	PRFM 2112(R11), PLDL2KEEP
+	PRFM 2176(R11), PLDL2KEEP
+	PRFM 2240(R11), PLDL2KEEP
+	ADD $256, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L8
+L9:
+	RET
+L6:
+	CMP $2, R4
+	BNE L10
+	MOVD $0, R7
+L11:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L13
+L12:
+#define STEP83(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	WORD $0x4f80e0ad /* sdot.4b[0] v13, v5, v0 */; \
+	WORD $0x4f80e0ce /* sdot.4b[0] v14, v6, v0 */; \
+	WORD $0x4f80e0ef /* sdot.4b[0] v15, v7, v0 */; \
+	WORD $0x4f80e110 /* sdot.4b[0] v16, v8, v0 */; \
+	FMOVS (384+x)(R9), F0; \
+	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
+	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
+	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
+	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+	WORD $0x4f80e0b5 /* sdot.4b[0] v21, v5, v0 */; \
+	WORD $0x4f80e0d6 /* sdot.4b[0] v22, v6, v0 */; \
+	WORD $0x4f80e0f7 /* sdot.4b[0] v23, v7, v0 */; \
+	WORD $0x4f80e118 /* sdot.4b[0] v24, v8, v0 */; \
+
+#define STEP84(w, x) \
+	FMOVS 40(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	VMOV V9.B16, V13.B16; \
+	VMOV V9.B16, V14.B16; \
+	VMOV V9.B16, V15.B16; \
+	VMOV V9.B16, V16.B16; \
+	FMOVS 424(R9), F17; \
+	VDUP V17.S[0], V17.S4; \
+	VMOV V17.B16, V18.B16; \
+	VMOV V17.B16, V19.B16; \
+	VMOV V17.B16, V20.B16; \
+	VMOV V17.B16, V21.B16; \
+	VMOV V17.B16, V22.B16; \
+	VMOV V17.B16, V23.B16; \
+	VMOV V17.B16, V24.B16; \
+
+	STEP84(0, 0)
+	STEP75(0, 0)
+	STEP83(0, 0)
+	ADD R12<<0, R8, R8
+	STEP76(0, 0)
+	STEP83(0, 4)
+	ADD R12<<0, R8, R8
+	STEP77(0, 0)
+	STEP83(0, 8)
+	ADD R12<<0, R8, R8
+	STEP78(0, 0)
+	STEP83(0, 12)
+	SUB R13, R8
+	STEP79(0, 0)
+	STEP83(0, 16)
+	ADD R12<<0, R8, R8
+	STEP80(0, 0)
+	STEP83(0, 20)
+	ADD R12<<0, R8, R8
+	STEP81(0, 0)
+	STEP83(0, 24)
+	ADD R12<<0, R8, R8
+	STEP82(0, 0)
+	STEP83(0, 28)
+	SUB R13, R8
+	STEP38(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
+	PRFM 2048(R11), PLDL2KEEP
+	PRFM 2112(R11), PLDL2KEEP
+	PRFM 2176(R11), PLDL2KEEP
+	PRFM 2240(R11), PLDL2KEEP
+	ADD $256, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L12
+L13:
+	RET
+L10:
+	CMP $3, R4
+	BNE L14
+	MOVD $0, R7
+L15:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L17
+L16:
+#define STEP85(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
+	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
+	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
+	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
+	FMOVS (384+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	FMOVS (768+x)(R9), F0; \
+	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
+	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
+	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
+	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
+
+#define STEP86(w, x) \
+	FMOVS 40(R9), F5; \
+	VDUP V5.S[0], V5.S4; \
+	VMOV V5.B16, V6.B16; \
+	VMOV V5.B16, V7.B16; \
+	VMOV V5.B16, V8.B16; \
+	FMOVS 424(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	FMOVS 808(R9), F13; \
+	VDUP V13.S[0], V13.S4; \
+	VMOV V13.B16, V14.B16; \
+	VMOV V13.B16, V15.B16; \
+	VMOV V13.B16, V16.B16; \
+
+	STEP86(0, 0)
+	STEP66(0, 0)
+	STEP85(0, 0)
+	ADD R12<<0, R8, R8
+	STEP67(0, 0)
+	STEP85(0, 4)
+	ADD R12<<0, R8, R8
+	STEP68(0, 0)
+	STEP85(0, 8)
+	ADD R12<<0, R8, R8
+	STEP69(0, 0)
+	STEP85(0, 12)
+	SUB R13, R8
+	STEP70(0, 0)
+	STEP85(0, 16)
+	ADD R12<<0, R8, R8
+	STEP71(0, 0)
+	STEP85(0, 20)
+	ADD R12<<0, R8, R8
+	STEP72(0, 0)
+	STEP85(0, 24)
+	ADD R12<<0, R8, R8
+	STEP73(0, 0)
+	STEP85(0, 28)
+	SUB R13, R8
+	STEP39(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 2048(R11), PLDL2KEEP
+	PRFM 2112(R11), PLDL2KEEP
+	PRFM 2176(R11), PLDL2KEEP
+	PRFM 2240(R11), PLDL2KEEP
+	ADD $256, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L16
+L17:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L15
+	RET
+L14:
+	CMP $4, R4
+	BNE L18
+	MOVD $0, R7
+L19:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L21
+L20:
+#define STEP87(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
+	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
+	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
+	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
+	FMOVS (384+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	FMOVS (768+x)(R9), F0; \
+	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
+	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
+	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
+	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
+	FMOVS (1152+x)(R9), F0; \
+	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
+	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
+	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
+	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+
+#define STEP88(w, x) \
+	FMOVS 40(R9), F5; \
+	VDUP V5.S[0], V5.S4; \
+	VMOV V5.B16, V6.B16; \
+	VMOV V5.B16, V7.B16; \
+	VMOV V5.B16, V8.B16; \
+	FMOVS 424(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	FMOVS 808(R9), F13; \
+	VDUP V13.S[0], V13.S4; \
+	VMOV V13.B16, V14.B16; \
+	VMOV V13.B16, V15.B16; \
+	VMOV V13.B16, V16.B16; \
+	FMOVS 1192(R9), F17; \
+	VDUP V17.S[0], V17.S4; \
+	VMOV V17.B16, V18.B16; \
+	VMOV V17.B16, V19.B16; \
+	VMOV V17.B16, V20.B16; \
+
+	STEP88(0, 0)
+	STEP66(0, 0)
+	STEP87(0, 0)
+	ADD R12<<0, R8, R8
+	STEP67(0, 0)
+	STEP87(0, 4)
+	ADD R12<<0, R8, R8
+	STEP68(0, 0)
+	STEP87(0, 8)
+	ADD R12<<0, R8, R8
+	STEP69(0, 0)
+	STEP87(0, 12)
+	SUB R13, R8
+	STEP70(0, 0)
+	STEP87(0, 16)
+	ADD R12<<0, R8, R8
+	STEP71(0, 0)
+	STEP87(0, 20)
+	ADD R12<<0, R8, R8
+	STEP72(0, 0)
+	STEP87(0, 24)
+	ADD R12<<0, R8, R8
+	STEP73(0, 0)
+	STEP87(0, 28)
+	SUB R13, R8
+	STEP40(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 2048(R11), PLDL2KEEP
+	PRFM 2112(R11), PLDL2KEEP
+	PRFM 2176(R11), PLDL2KEEP
+	PRFM 2240(R11), PLDL2KEEP
+	ADD $256, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L20
+L21:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L19
+	RET
+L18:
+	CMP $5, R4
+	BNE L22
+	MOVD $0, R7
+L23:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L25
+L24:
+#define STEP89(w, x) \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
+	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
+	WORD $0x4f80e067 /* sdot.4b[0] v7, v3, v0 */; \
+	WORD $0x4f80e088 /* sdot.4b[0] v8, v4, v0 */; \
+	FMOVS (384+x)(R9), F0; \
+	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
+	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
+	WORD $0x4f80e06b /* sdot.4b[0] v11, v3, v0 */; \
+	WORD $0x4f80e08c /* sdot.4b[0] v12, v4, v0 */; \
+	FMOVS (768+x)(R9), F0; \
+	WORD $0x4f80e02d /* sdot.4b[0] v13, v1, v0 */; \
+	WORD $0x4f80e04e /* sdot.4b[0] v14, v2, v0 */; \
+	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
+	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
+	FMOVS (1152+x)(R9), F0; \
+	WORD $0x4f80e031 /* sdot.4b[0] v17, v1, v0 */; \
+	WORD $0x4f80e052 /* sdot.4b[0] v18, v2, v0 */; \
+	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
+	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
+	FMOVS (1536+x)(R9), F0; \
+	WORD $0x4f80e035 /* sdot.4b[0] v21, v1, v0 */; \
+	WORD $0x4f80e056 /* sdot.4b[0] v22, v2, v0 */; \
+	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
+	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
+
+#define STEP90(w, x) \
+	FMOVS 40(R9), F5; \
+	VDUP V5.S[0], V5.S4; \
+	VMOV V5.B16, V6.B16; \
+	VMOV V5.B16, V7.B16; \
+	VMOV V5.B16, V8.B16; \
+	FMOVS 424(R9), F9; \
+	VDUP V9.S[0], V9.S4; \
+	VMOV V9.B16, V10.B16; \
+	VMOV V9.B16, V11.B16; \
+	VMOV V9.B16, V12.B16; \
+	FMOVS 808(R9), F13; \
+	VDUP V13.S[0], V13.S4; \
+	VMOV V13.B16, V14.B16; \
+	VMOV V13.B16, V15.B16; \
+	VMOV V13.B16, V16.B16; \
+	FMOVS 1192(R9), F17; \
+	VDUP V17.S[0], V17.S4; \
+	VMOV V17.B16, V18.B16; \
+	VMOV V17.B16, V19.B16; \
+	VMOV V17.B16, V20.B16; \
+	FMOVS 1576(R9), F21; \
+	VDUP V21.S[0], V21.S4; \
+	VMOV V21.B16, V22.B16; \
+	VMOV V21.B16, V23.B16; \
+	VMOV V21.B16, V24.B16; \
+
+	STEP90(0, 0)
+	STEP66(0, 0)
+	STEP89(0, 0)
+	ADD R12<<0, R8, R8
+	STEP67(0, 0)
+	STEP89(0, 4)
+	ADD R12<<0, R8, R8
+	STEP68(0, 0)
+	STEP89(0, 8)
+	ADD R12<<0, R8, R8
+	STEP69(0, 0)
+	STEP89(0, 12)
+	SUB R13, R8
+	STEP70(0, 0)
+	STEP89(0, 16)
+	ADD R12<<0, R8, R8
+	STEP71(0, 0)
+	STEP89(0, 20)
+	ADD R12<<0, R8, R8
+	STEP72(0, 0)
+	STEP89(0, 24)
+	ADD R12<<0, R8, R8
+	STEP73(0, 0)
+	STEP89(0, 28)
+	SUB R13, R8
+	STEP41(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 2048(R11), PLDL2KEEP
+	PRFM 2112(R11), PLDL2KEEP
+	PRFM 2176(R11), PLDL2KEEP
+	PRFM 2240(R11), PLDL2KEEP
+	ADD $256, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L24
+L25:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L23
+	RET
+L22:
+	RET
+
+// func quantizeQ5MinNEON(dst []byte, x []float32)
+TEXT ·quantizeQ5MinNEON(SB), NOSPLIT, $0-48
+	MOVD x_len+32(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+	CMP $32, R1
+	BLT L2
+L1:
+	FMOVQ 0(R3), F22
+	FMOVQ 16(R3), F23
+	FMOVQ 32(R3), F24
+	FMOVQ 48(R3), F25
+	FMOVQ 64(R3), F26
+	FMOVQ 80(R3), F27
+	FMOVQ 96(R3), F28
+	FMOVQ 112(R3), F29
+	MOVD $constants<>(SB), R14
+	FMOVQ 496(R14), F4
+	WORD $0x6e201c00 /* eor v0, v0, v0 */
+	WORD $0x4e241ec3 /* and v3, v22, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241ee3 /* and v3, v23, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f03 /* and v3, v24, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f23 /* and v3, v25, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f43 /* and v3, v26, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f63 /* and v3, v27, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f83 /* and v3, v28, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241fa3 /* and v3, v29, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	VEXT $8, V0.B16, V0.B16, V3.B16
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	VREV64 V0.S4, V3.S4
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 512(R14), F1
+	MOVD $constants<>(SB), R14
+	FMOVQ 528(R14), F3
+	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 336(R14), F3
+	WORD $0x4e231c21 /* and v1, v1, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F3
+	WORD $0x6e21fc63 /* fdiv v3, v3, v1 */
+	WORD $0x6e221c42 /* eor v2, v2, v2 */
+	WORD $0x6e23ded6 /* fmul v22, v22, v3 */
+	WORD $0x4e21aad6 /* fcvtns v22, v22 */
+	WORD $0x4eb68442 /* add v2, v2, v22 */
+	WORD $0x0e612ad6 /* xtn.4h v22, v22 */
+	WORD $0x0e212ad6 /* xtn.8b v22, v22 */
+	FMOVS F22, 0(R2)
+	WORD $0x6e23def7 /* fmul v23, v23, v3 */
+	WORD $0x4e21aaf7 /* fcvtns v23, v23 */
+	WORD $0x4eb78442 /* add v2, v2, v23 */
+	WORD $0x0e612af7 /* xtn.4h v23, v23 */
+	WORD $0x0e212af7 /* xtn.8b v23, v23 */
+	FMOVS F23, 4(R2)
+	WORD $0x6e23df18 /* fmul v24, v24, v3 */
+	WORD $0x4e21ab18 /* fcvtns v24, v24 */
+	WORD $0x4eb88442 /* add v2, v2, v24 */
+	WORD $0x0e612b18 /* xtn.4h v24, v24 */
+	WORD $0x0e212b18 /* xtn.8b v24, v24 */
+	FMOVS F24, 8(R2)
+	WORD $0x6e23df39 /* fmul v25, v25, v3 */
+	WORD $0x4e21ab39 /* fcvtns v25, v25 */
+	WORD $0x4eb98442 /* add v2, v2, v25 */
+	WORD $0x0e612b39 /* xtn.4h v25, v25 */
+	WORD $0x0e212b39 /* xtn.8b v25, v25 */
+	FMOVS F25, 12(R2)
+	WORD $0x6e23df5a /* fmul v26, v26, v3 */
+	WORD $0x4e21ab5a /* fcvtns v26, v26 */
+	WORD $0x4eba8442 /* add v2, v2, v26 */
+	WORD $0x0e612b5a /* xtn.4h v26, v26 */
+	WORD $0x0e212b5a /* xtn.8b v26, v26 */
+	FMOVS F26, 16(R2)
+	WORD $0x6e23df7b /* fmul v27, v27, v3 */
+	WORD $0x4e21ab7b /* fcvtns v27, v27 */
+	WORD $0x4ebb8442 /* add v2, v2, v27 */
+	WORD $0x0e612b7b /* xtn.4h v27, v27 */
+	WORD $0x0e212b7b /* xtn.8b v27, v27 */
+	FMOVS F27, 20(R2)
+	WORD $0x6e23df9c /* fmul v28, v28, v3 */
+	WORD $0x4e21ab9c /* fcvtns v28, v28 */
+	WORD $0x4ebc8442 /* add v2, v2, v28 */
+	WORD $0x0e612b9c /* xtn.4h v28, v28 */
+	WORD $0x0e212b9c /* xtn.8b v28, v28 */
+	FMOVS F28, 24(R2)
+	WORD $0x6e23dfbd /* fmul v29, v29, v3 */
+	WORD $0x4e21abbd /* fcvtns v29, v29 */
+	WORD $0x4ebd8442 /* add v2, v2, v29 */
+	WORD $0x0e612bbd /* xtn.4h v29, v29 */
+	WORD $0x0e212bbd /* xtn.8b v29, v29 */
+	FMOVS F29, 28(R2)
+	FMOVS F1, 32(R2)
+	VMOV V2.B16, V4.B16
+	VEXT $8, V4.B16, V4.B16, V3.B16
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	VREV64 V4.S4, V3.S4
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	WORD $0x4e21d883 /* scvtf v3, v4 */
+	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
+	FMOVS F3, 44(R2)
+	MOVD $constants<>(SB), R14
+	FMOVQ 544(R14), F3
+	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
+	FMOVS F3, 36(R2)
+	MOVD $constants<>(SB), R14
+	FMOVQ 608(R14), F3
+	WORD $0x4ea39c84 /* mul v4, v4, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 240(R14), F3
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	FMOVS F4, 40(R2)
+	ADD $48, R2, R2
+	ADD $128, R3, R3
+	ADD $-32, R1, R1
+	CMP $32, R1
+	BGE L1
+L2:
+	RET
+
+// func multiplyQ6NEON(p *Product)
+TEXT ·multiplyQ6NEON(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R1
+	MOVD Product_Sums(R1), R2
+	MOVD Product_Inputs(R1), R3
+	MOVD Product_Rows(R1), R4
+	MOVD Product_Ahead(R1), R5
+	MOVD Product_Pace(R1), R6
+	MOVD (Product_Panel+32)(R1), R12
+	ADD R12<<1, R12, R13
+	MOVD $constants<>(SB), R14
+	FMOVQ 560(R14), F30
+	CMP $6, R4
+	BLT L2
+L1:
+	MOVD $0, R7
+L3:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L5
+L4:
+	STEP44(0, 0)
+#define STEP91(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP91(0, 0)
+	STEP42(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP92(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP92(0, 0)
+	STEP42(0, 4)
+	ADD R12<<0, R8, R8
+#define STEP93(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP93(0, 0)
+	STEP42(0, 8)
+	ADD R12<<0, R8, R8
+#define STEP94(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP94(0, 0)
+	STEP42(0, 12)
+	SUB R13, R8
+	STEP43(0, 0)
+	STEP44(0, 0)
+#define STEP95(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 256(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 272(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 288(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 304(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP95(0, 0)
+	STEP42(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP96(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 256(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 272(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 288(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 304(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP96(0, 0)
+	STEP42(0, 4)
+	ADD R12<<0, R8, R8
+#define STEP97(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 256(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 272(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 288(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 304(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP97(0, 0)
+	STEP42(0, 8)
+	ADD R12<<0, R8, R8
+#define STEP98(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 256(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 272(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 288(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 304(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
+	STEP98(0, 0)
+	STEP42(0, 12)
+	SUB R13, R8
+	STEP43(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L4
+L5:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L3
+	ADD $768, R2, R2
+	ADD $3072, R3, R3
+	ADD $-6, R4, R4
+	CMP $6, R4
+	BGE L1
+L2:
+	MOVD (Product_Pace+Pace_Rest)(R1), R6
+	CMP $1, R4
+	BNE L6
+	MOVD $0, R7
+L7:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L9
+L8:
+	STEP49(0, 0)
+#define STEP99(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP99(0, 0)
+	STEP47(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP100(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP100(0, 0)
+	STEP47(0, 4)
+	ADD R12<<0, R8, R8
+#define STEP101(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP101(0, 0)
+	STEP47(0, 8)
+	ADD R12<<0, R8, R8
+#define STEP102(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP102(0, 0)
+	STEP47(0, 12)
+	SUB R13, R8
+	STEP48(0, 0)
+	STEP49(0, 0)
+#define STEP103(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VUSHR $4, V5.B16, V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VUSHR $4, V6.B16, V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VUSHR $4, V7.B16, V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VUSHR $4, V8.B16, V8.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 256(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 272(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 288(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 304(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 320(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 336(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 352(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 368(R14), F31; \
+	VSHL $4, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP103(0, 0)
+	STEP47(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP104(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VUSHR $4, V5.B16, V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VUSHR $4, V6.B16, V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VUSHR $4, V7.B16, V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VUSHR $4, V8.B16, V8.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 256(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 272(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 288(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 304(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 320(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 336(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 352(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 368(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP104(0, 0)
+	STEP47(0, 4)
+	ADD R12<<0, R8, R8
+#define STEP105(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VUSHR $4, V5.B16, V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VUSHR $4, V6.B16, V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VUSHR $4, V7.B16, V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VUSHR $4, V8.B16, V8.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 256(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 272(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 288(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 304(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 320(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 336(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 352(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 368(R14), F31; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP105(0, 0)
+	STEP47(0, 8)
+	ADD R12<<0, R8, R8
+#define STEP106(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VUSHR $4, V5.B16, V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VUSHR $4, V6.B16, V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VUSHR $4, V7.B16, V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VUSHR $4, V8.B16, V8.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 256(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 272(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 288(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 304(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 320(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 336(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 352(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 368(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
+	STEP106(0, 0)
+	STEP47(0, 12)
+	SUB R13, R8
+	STEP48(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L8
+L9:
+	RET
+L6:
+	CMP $2, R4
+	BNE L10
+	MOVD $0, R7
+L11:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L13
+L12:
+	STEP54(0, 0)
+	STEP99(0, 0)
+	STEP52(0, 0)
+	ADD R12<<0, R8, R8
+	STEP100(0, 0)
+	STEP52(0, 4)
+	ADD R12<<0, R8, R8
+	STEP101(0, 0)
+	STEP52(0, 8)
+	ADD R12<<0, R8, R8
+	STEP102(0, 0)
+	STEP52(0, 12)
+	SUB R13, R8
+	STEP53(0, 0)
+	STEP54(0, 0)
+	STEP103(0, 0)
+	STEP52(0, 0)
+	ADD R12<<0, R8, R8
+	STEP104(0, 0)
+	STEP52(0, 4)
+	ADD R12<<0, R8, R8
+	STEP105(0, 0)
+	STEP52(0, 8)
+	ADD R12<<0, R8, R8
+	STEP106(0, 0)
+	STEP52(0, 12)
+	SUB R13, R8
+	STEP53(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L12
+L13:
+	RET
+L10:
+	CMP $3, R4
+	BNE L14
+	MOVD $0, R7
+L15:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L17
+L16:
+	STEP57(0, 0)
+	STEP91(0, 0)
+	STEP55(0, 0)
+	ADD R12<<0, R8, R8
+	STEP92(0, 0)
+	STEP55(0, 4)
+	ADD R12<<0, R8, R8
+	STEP93(0, 0)
+	STEP55(0, 8)
+	ADD R12<<0, R8, R8
+	STEP94(0, 0)
+	STEP55(0, 12)
+	SUB R13, R8
+	STEP56(0, 0)
+	STEP57(0, 0)
+	STEP95(0, 0)
+	STEP55(0, 0)
+	ADD R12<<0, R8, R8
+	STEP96(0, 0)
+	STEP55(0, 4)
+	ADD R12<<0, R8, R8
+	STEP97(0, 0)
+	STEP55(0, 8)
+	ADD R12<<0, R8, R8
+	STEP98(0, 0)
+	STEP55(0, 12)
+	SUB R13, R8
+	STEP56(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L16
+L17:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L15
+	RET
+L14:
+	CMP $4, R4
+	BNE L18
+	MOVD $0, R7
+L19:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L21
+L20:
+	STEP60(0, 0)
+	STEP91(0, 0)
+	STEP58(0, 0)
+	ADD R12<<0, R8, R8
+	STEP92(0, 0)
+	STEP58(0, 4)
+	ADD R12<<0, R8, R8
+	STEP93(0, 0)
+	STEP58(0, 8)
+	ADD R12<<0, R8, R8
+	STEP94(0, 0)
+	STEP58(0, 12)
+	SUB R13, R8
+	STEP59(0, 0)
+	STEP60(0, 0)
+	STEP95(0, 0)
+	STEP58(0, 0)
+	ADD R12<<0, R8, R8
+	STEP96(0, 0)
+	STEP58(0, 4)
+	ADD R12<<0, R8, R8
+	STEP97(0, 0)
+	STEP58(0, 8)
+	ADD R12<<0, R8, R8
+	STEP98(0, 0)
+	STEP58(0, 12)
+	SUB R13, R8
+	STEP59(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L20
+L21:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L19
+	RET
+L18:
+	CMP $5, R4
+	BNE L22
+	MOVD $0, R7
+L23:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L25
+L24:
+	STEP63(0, 0)
+	STEP91(0, 0)
+	STEP61(0, 0)
+	ADD R12<<0, R8, R8
+	STEP92(0, 0)
+	STEP61(0, 4)
+	ADD R12<<0, R8, R8
+	STEP93(0, 0)
+	STEP61(0, 8)
+	ADD R12<<0, R8, R8
+	STEP94(0, 0)
+	STEP61(0, 12)
+	SUB R13, R8
+	STEP62(0, 0)
+	STEP63(0, 0)
+	STEP95(0, 0)
+	STEP61(0, 0)
+	ADD R12<<0, R8, R8
+	STEP96(0, 0)
+	STEP61(0, 4)
+	ADD R12<<0, R8, R8
+	STEP97(0, 0)
+	STEP61(0, 8)
+	ADD R12<<0, R8, R8
+	STEP98(0, 0)
+	STEP61(0, 12)
+	SUB R13, R8
+	STEP62(64, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L24
+L25:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L23
+	RET
+L22:
+	RET
+
+// func quantizeQ6NEON(dst []byte, x []float32)
+TEXT ·quantizeQ6NEON(SB), NOSPLIT, $0-48
+	MOVD x_len+32(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+	CMP $16, R1
+	BLT L2
+L1:
+	FMOVQ 0(R3), F26
+	FMOVQ 16(R3), F27
+	FMOVQ 32(R3), F28
+	FMOVQ 48(R3), F29
+	MOVD $constants<>(SB), R14
+	FMOVQ 496(R14), F4
+	WORD $0x6e201c00 /* eor v0, v0, v0 */
+	WORD $0x4e241f43 /* and v3, v26, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f63 /* and v3, v27, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f83 /* and v3, v28, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241fa3 /* and v3, v29, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	VEXT $8, V0.B16, V0.B16, V3.B16
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	VREV64 V0.S4, V3.S4
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 512(R14), F1
+	MOVD $constants<>(SB), R14
+	FMOVQ 528(R14), F3
+	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 336(R14), F3
+	WORD $0x4e231c21 /* and v1, v1, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F3
+	WORD $0x6e21fc63 /* fdiv v3, v3, v1 */
+	WORD $0x6e221c42 /* eor v2, v2, v2 */
+	WORD $0x6e23df5a /* fmul v26, v26, v3 */
+	WORD $0x4e21ab5a /* fcvtns v26, v26 */
+	WORD $0x4eba8442 /* add v2, v2, v26 */
+	WORD $0x0e612b5a /* xtn.4h v26, v26 */
+	WORD $0x0e212b5a /* xtn.8b v26, v26 */
+	FMOVS F26, 0(R2)
+	WORD $0x6e23df7b /* fmul v27, v27, v3 */
+	WORD $0x4e21ab7b /* fcvtns v27, v27 */
+	WORD $0x4ebb8442 /* add v2, v2, v27 */
+	WORD $0x0e612b7b /* xtn.4h v27, v27 */
+	WORD $0x0e212b7b /* xtn.8b v27, v27 */
+	FMOVS F27, 4(R2)
+	WORD $0x6e23df9c /* fmul v28, v28, v3 */
+	WORD $0x4e21ab9c /* fcvtns v28, v28 */
+	WORD $0x4ebc8442 /* add v2, v2, v28 */
+	WORD $0x0e612b9c /* xtn.4h v28, v28 */
+	WORD $0x0e212b9c /* xtn.8b v28, v28 */
+	FMOVS F28, 8(R2)
+	WORD $0x6e23dfbd /* fmul v29, v29, v3 */
+	WORD $0x4e21abbd /* fcvtns v29, v29 */
+	WORD $0x4ebd8442 /* add v2, v2, v29 */
+	WORD $0x0e612bbd /* xtn.4h v29, v29 */
+	WORD $0x0e212bbd /* xtn.8b v29, v29 */
+	FMOVS F29, 12(R2)
+	FMOVS F1, 16(R2)
+	VMOV V2.B16, V4.B16
+	VEXT $8, V4.B16, V4.B16, V3.B16
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	VREV64 V4.S4, V3.S4
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 544(R14), F3
+	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
+	FMOVS F3, 20(R2)
+	MOVD $constants<>(SB), R14
+	FMOVQ 640(R14), F3
+	WORD $0x4ea39c84 /* mul v4, v4, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 240(R14), F3
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	FMOVS F4, 24(R2)
+	ADD $32, R2, R2
+	ADD $64, R3, R3
+	ADD $-16, R1, R1
+	CMP $16, R1
+	BGE L1
+L2:
+	RET
+
+// func multiplyQ6MinNEON(p *Product)
+TEXT ·multiplyQ6MinNEON(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R1
+	MOVD Product_Sums(R1), R2
+	MOVD Product_Inputs(R1), R3
+	MOVD Product_Rows(R1), R4
+	MOVD Product_Ahead(R1), R5
+	MOVD Product_Pace(R1), R6
+	MOVD (Product_Panel+32)(R1), R12
+	ADD R12<<1, R12, R13
+	MOVD $constants<>(SB), R14
+	FMOVQ 560(R14), F30
+	CMP $6, R4
+	BLT L2
+L1:
+	MOVD $0, R7
+L3:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L5
+L4:
+#define STEP107(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 528(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 532(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 1040(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1044(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1552(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1556(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVS 2064(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 2068(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVS 2576(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 2580(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V25.B16, V31.B16; \
+	VMOV V1.B16, V25.B16; \
+	WORD $0x4e20cff9 /* fmla v25, v31, v0 */; \
+	VMOV V26.B16, V31.B16; \
+	VMOV V1.B16, V26.B16; \
+	WORD $0x4e20cffa /* fmla v26, v31, v0 */; \
+	VMOV V27.B16, V31.B16; \
+	VMOV V1.B16, V27.B16; \
+	WORD $0x4e20cffb /* fmla v27, v31, v0 */; \
+	VMOV V28.B16, V31.B16; \
+	VMOV V1.B16, V28.B16; \
+	WORD $0x4e20cffc /* fmla v28, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 512(R14), F21; \
+	WORD $0x4e21cff5 /* fmla v21, v31, v1 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 528(R14), F22; \
+	WORD $0x4e22cff6 /* fmla v22, v31, v2 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 544(R14), F23; \
+	WORD $0x4e23cff7 /* fmla v23, v31, v3 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 560(R14), F24; \
+	WORD $0x4e24cff8 /* fmla v24, v31, v4 */; \
+	VMOV V25.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 640(R14), F25; \
+	WORD $0x4e21cff9 /* fmla v25, v31, v1 */; \
+	VMOV V26.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 656(R14), F26; \
+	WORD $0x4e22cffa /* fmla v26, v31, v2 */; \
+	VMOV V27.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 672(R14), F27; \
+	WORD $0x4e23cffb /* fmla v27, v31, v3 */; \
+	VMOV V28.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 688(R14), F28; \
+	WORD $0x4e24cffc /* fmla v28, v31, v4 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVS 28(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc25 /* fmla v5, v1, v0 */; \
+	WORD $0x4e20cc46 /* fmla v6, v2, v0 */; \
+	WORD $0x4e20cc67 /* fmla v7, v3, v0 */; \
+	WORD $0x4e20cc88 /* fmla v8, v4, v0 */; \
+	FMOVS 540(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	FMOVS 1052(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc2d /* fmla v13, v1, v0 */; \
+	WORD $0x4e20cc4e /* fmla v14, v2, v0 */; \
+	WORD $0x4e20cc6f /* fmla v15, v3, v0 */; \
+	WORD $0x4e20cc90 /* fmla v16, v4, v0 */; \
+	FMOVS 1564(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc31 /* fmla v17, v1, v0 */; \
+	WORD $0x4e20cc52 /* fmla v18, v2, v0 */; \
+	WORD $0x4e20cc73 /* fmla v19, v3, v0 */; \
+	WORD $0x4e20cc94 /* fmla v20, v4, v0 */; \
+	FMOVS 2076(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc35 /* fmla v21, v1, v0 */; \
+	WORD $0x4e20cc56 /* fmla v22, v2, v0 */; \
+	WORD $0x4e20cc77 /* fmla v23, v3, v0 */; \
+	WORD $0x4e20cc98 /* fmla v24, v4, v0 */; \
+	FMOVS 2588(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc39 /* fmla v25, v1, v0 */; \
+	WORD $0x4e20cc5a /* fmla v26, v2, v0 */; \
+	WORD $0x4e20cc7b /* fmla v27, v3, v0 */; \
+	WORD $0x4e20cc9c /* fmla v28, v4, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 512(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 528(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 544(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 560(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F25, 640(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F26, 656(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F27, 672(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F28, 688(R14); \
+	ADD $32, R9, R9; \
+
+	STEP44(0, 0)
+	STEP91(0, 0)
+	STEP42(0, 0)
+	ADD R12<<0, R8, R8
+	STEP92(0, 0)
+	STEP42(0, 4)
+	ADD R12<<0, R8, R8
+	STEP93(0, 0)
+	STEP42(0, 8)
+	ADD R12<<0, R8, R8
+	STEP94(0, 0)
+	STEP42(0, 12)
+	SUB R13, R8
+	STEP107(0, 0)
+	STEP44(0, 0)
+	STEP95(0, 0)
+	STEP42(0, 0)
+	ADD R12<<0, R8, R8
+	STEP96(0, 0)
+	STEP42(0, 4)
+	ADD R12<<0, R8, R8
+	STEP97(0, 0)
+	STEP42(0, 8)
+	ADD R12<<0, R8, R8
+	STEP98(0, 0)
+	STEP42(0, 12)
+	SUB R13, R8
+	STEP107(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L4
+L5:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L3
+	ADD $768, R2, R2
+	ADD $3072, R3, R3
+	ADD $-6, R4, R4
+	CMP $6, R4
+	BGE L1
+L2:
+	MOVD (Product_Pace+Pace_Rest)(R1), R6
+	CMP $1, R4
+	BNE L6
+	MOVD $0, R7
+L7:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L9
+L8:
+#define STEP108(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (32+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (40+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (48+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (56+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 64(R14), F13; \
+	WORD $0x4e25cfed /* fmla v13, v31, v5 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 80(R14), F14; \
+	WORD $0x4e26cfee /* fmla v14, v31, v6 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 96(R14), F15; \
+	WORD $0x4e27cfef /* fmla v15, v31, v7 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 112(R14), F16; \
+	WORD $0x4e28cff0 /* fmla v16, v31, v8 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (96+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (104+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (112+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (120+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	FMOVS 28(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	WORD $0x4e20ccad /* fmla v13, v5, v0 */; \
+	WORD $0x4e20ccce /* fmla v14, v6, v0 */; \
+	WORD $0x4e20ccef /* fmla v15, v7, v0 */; \
+	WORD $0x4e20cd10 /* fmla v16, v8, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 64(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 80(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 96(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 112(R14); \
+	ADD $32, R9, R9; \
+
+	STEP49(0, 0)
+	STEP99(0, 0)
+	STEP47(0, 0)
+	ADD R12<<0, R8, R8
+	STEP100(0, 0)
+	STEP47(0, 4)
+	ADD R12<<0, R8, R8
+	STEP101(0, 0)
+	STEP47(0, 8)
+	ADD R12<<0, R8, R8
+	STEP102(0, 0)
+	STEP47(0, 12)
+	SUB R13, R8
+	STEP108(0, 0)
+	STEP49(0, 0)
+	STEP103(0, 0)
+	STEP47(0, 0)
+	ADD R12<<0, R8, R8
+	STEP104(0, 0)
+	STEP47(0, 4)
+	ADD R12<<0, R8, R8
+	STEP105(0, 0)
+	STEP47(0, 8)
+	ADD R12<<0, R8, R8
+	STEP106(0, 0)
+	STEP47(0, 12)
+	SUB R13, R8
+	STEP108(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L8
+L9:
+	RET
+L6:
+	CMP $2, R4
+	BNE L10
+	MOVD $0, R7
+L11:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L13
+L12:
+#define STEP109(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 528(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 532(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (32+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (40+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (48+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (56+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 64(R14), F13; \
+	WORD $0x4e25cfed /* fmla v13, v31, v5 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 80(R14), F14; \
+	WORD $0x4e26cfee /* fmla v14, v31, v6 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 96(R14), F15; \
+	WORD $0x4e27cfef /* fmla v15, v31, v7 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 112(R14), F16; \
+	WORD $0x4e28cff0 /* fmla v16, v31, v8 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 192(R14), F21; \
+	WORD $0x4e25cff5 /* fmla v21, v31, v5 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 208(R14), F22; \
+	WORD $0x4e26cff6 /* fmla v22, v31, v6 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 224(R14), F23; \
+	WORD $0x4e27cff7 /* fmla v23, v31, v7 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 240(R14), F24; \
+	WORD $0x4e28cff8 /* fmla v24, v31, v8 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVD (96+w)(R11), F5; \
+	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
+	FMOVD (104+w)(R11), F6; \
+	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
+	FMOVD (112+w)(R11), F7; \
+	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
+	FMOVD (120+w)(R11), F8; \
+	WORD $0x0e217908 /* fcvtl v8, v8 */; \
+	FMOVS 28(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	WORD $0x4e20ccad /* fmla v13, v5, v0 */; \
+	WORD $0x4e20ccce /* fmla v14, v6, v0 */; \
+	WORD $0x4e20ccef /* fmla v15, v7, v0 */; \
+	WORD $0x4e20cd10 /* fmla v16, v8, v0 */; \
+	FMOVS 540(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc31 /* fmla v17, v1, v0 */; \
+	WORD $0x4e20cc52 /* fmla v18, v2, v0 */; \
+	WORD $0x4e20cc73 /* fmla v19, v3, v0 */; \
+	WORD $0x4e20cc94 /* fmla v20, v4, v0 */; \
+	WORD $0x4e20ccb5 /* fmla v21, v5, v0 */; \
+	WORD $0x4e20ccd6 /* fmla v22, v6, v0 */; \
+	WORD $0x4e20ccf7 /* fmla v23, v7, v0 */; \
+	WORD $0x4e20cd18 /* fmla v24, v8, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 64(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 80(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 96(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 112(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 192(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 208(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 224(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 240(R14); \
+	ADD $32, R9, R9; \
+
+	STEP54(0, 0)
+	STEP99(0, 0)
+	STEP52(0, 0)
+	ADD R12<<0, R8, R8
+	STEP100(0, 0)
+	STEP52(0, 4)
+	ADD R12<<0, R8, R8
+	STEP101(0, 0)
+	STEP52(0, 8)
+	ADD R12<<0, R8, R8
+	STEP102(0, 0)
+	STEP52(0, 12)
+	SUB R13, R8
+	STEP109(0, 0)
+	STEP54(0, 0)
+	STEP103(0, 0)
+	STEP52(0, 0)
+	ADD R12<<0, R8, R8
+	STEP104(0, 0)
+	STEP52(0, 4)
+	ADD R12<<0, R8, R8
+	STEP105(0, 0)
+	STEP52(0, 8)
+	ADD R12<<0, R8, R8
+	STEP106(0, 0)
+	STEP52(0, 12)
+	SUB R13, R8
+	STEP109(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 64(R14), PLDL2KEEP
+	ADD R6<<1, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L12
+L13:
+	RET
+L10:
+	CMP $3, R4
+	BNE L14
+	MOVD $0, R7
+L15:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L17
+L16:
+#define STEP110(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 528(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 532(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 1040(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1044(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVS 28(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc25 /* fmla v5, v1, v0 */; \
+	WORD $0x4e20cc46 /* fmla v6, v2, v0 */; \
+	WORD $0x4e20cc67 /* fmla v7, v3, v0 */; \
+	WORD $0x4e20cc88 /* fmla v8, v4, v0 */; \
+	FMOVS 540(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	FMOVS 1052(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc2d /* fmla v13, v1, v0 */; \
+	WORD $0x4e20cc4e /* fmla v14, v2, v0 */; \
+	WORD $0x4e20cc6f /* fmla v15, v3, v0 */; \
+	WORD $0x4e20cc90 /* fmla v16, v4, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD $32, R9, R9; \
+
+	STEP57(0, 0)
+	STEP91(0, 0)
+	STEP55(0, 0)
+	ADD R12<<0, R8, R8
+	STEP92(0, 0)
+	STEP55(0, 4)
+	ADD R12<<0, R8, R8
+	STEP93(0, 0)
+	STEP55(0, 8)
+	ADD R12<<0, R8, R8
+	STEP94(0, 0)
+	STEP55(0, 12)
+	SUB R13, R8
+	STEP110(0, 0)
+	STEP57(0, 0)
+	STEP95(0, 0)
+	STEP55(0, 0)
+	ADD R12<<0, R8, R8
+	STEP96(0, 0)
+	STEP55(0, 4)
+	ADD R12<<0, R8, R8
+	STEP97(0, 0)
+	STEP55(0, 8)
+	ADD R12<<0, R8, R8
+	STEP98(0, 0)
+	STEP55(0, 12)
+	SUB R13, R8
+	STEP110(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L16
+L17:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L15
+	RET
+L14:
+	CMP $4, R4
+	BNE L18
+	MOVD $0, R7
+L19:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L21
+L20:
+#define STEP111(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 528(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 532(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 1040(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1044(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1552(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1556(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVS 28(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc25 /* fmla v5, v1, v0 */; \
+	WORD $0x4e20cc46 /* fmla v6, v2, v0 */; \
+	WORD $0x4e20cc67 /* fmla v7, v3, v0 */; \
+	WORD $0x4e20cc88 /* fmla v8, v4, v0 */; \
+	FMOVS 540(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	FMOVS 1052(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc2d /* fmla v13, v1, v0 */; \
+	WORD $0x4e20cc4e /* fmla v14, v2, v0 */; \
+	WORD $0x4e20cc6f /* fmla v15, v3, v0 */; \
+	WORD $0x4e20cc90 /* fmla v16, v4, v0 */; \
+	FMOVS 1564(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc31 /* fmla v17, v1, v0 */; \
+	WORD $0x4e20cc52 /* fmla v18, v2, v0 */; \
+	WORD $0x4e20cc73 /* fmla v19, v3, v0 */; \
+	WORD $0x4e20cc94 /* fmla v20, v4, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD $32, R9, R9; \
+
+	STEP60(0, 0)
+	STEP91(0, 0)
+	STEP58(0, 0)
+	ADD R12<<0, R8, R8
+	STEP92(0, 0)
+	STEP58(0, 4)
+	ADD R12<<0, R8, R8
+	STEP93(0, 0)
+	STEP58(0, 8)
+	ADD R12<<0, R8, R8
+	STEP94(0, 0)
+	STEP58(0, 12)
+	SUB R13, R8
+	STEP111(0, 0)
+	STEP60(0, 0)
+	STEP95(0, 0)
+	STEP58(0, 0)
+	ADD R12<<0, R8, R8
+	STEP96(0, 0)
+	STEP58(0, 4)
+	ADD R12<<0, R8, R8
+	STEP97(0, 0)
+	STEP58(0, 8)
+	ADD R12<<0, R8, R8
+	STEP98(0, 0)
+	STEP58(0, 12)
+	SUB R13, R8
+	STEP111(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L20
+L21:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L19
+	RET
+L18:
+	CMP $5, R4
+	BNE L22
+	MOVD $0, R7
+L23:
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	MOVD (Product_Panel+40)(R1), R11
+	ADD R7<<1, R11, R11
+	CMP $32, R10
+	BLT L25
+L24:
+#define STEP112(w, x) \
+	FMOVS 16(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 20(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V5.B16, V31.B16; \
+	VMOV V1.B16, V5.B16; \
+	WORD $0x4e20cfe5 /* fmla v5, v31, v0 */; \
+	VMOV V6.B16, V31.B16; \
+	VMOV V1.B16, V6.B16; \
+	WORD $0x4e20cfe6 /* fmla v6, v31, v0 */; \
+	VMOV V7.B16, V31.B16; \
+	VMOV V1.B16, V7.B16; \
+	WORD $0x4e20cfe7 /* fmla v7, v31, v0 */; \
+	VMOV V8.B16, V31.B16; \
+	VMOV V1.B16, V8.B16; \
+	WORD $0x4e20cfe8 /* fmla v8, v31, v0 */; \
+	FMOVS 528(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 532(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V9.B16, V31.B16; \
+	VMOV V1.B16, V9.B16; \
+	WORD $0x4e20cfe9 /* fmla v9, v31, v0 */; \
+	VMOV V10.B16, V31.B16; \
+	VMOV V1.B16, V10.B16; \
+	WORD $0x4e20cfea /* fmla v10, v31, v0 */; \
+	VMOV V11.B16, V31.B16; \
+	VMOV V1.B16, V11.B16; \
+	WORD $0x4e20cfeb /* fmla v11, v31, v0 */; \
+	VMOV V12.B16, V31.B16; \
+	VMOV V1.B16, V12.B16; \
+	WORD $0x4e20cfec /* fmla v12, v31, v0 */; \
+	FMOVS 1040(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1044(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V13.B16, V31.B16; \
+	VMOV V1.B16, V13.B16; \
+	WORD $0x4e20cfed /* fmla v13, v31, v0 */; \
+	VMOV V14.B16, V31.B16; \
+	VMOV V1.B16, V14.B16; \
+	WORD $0x4e20cfee /* fmla v14, v31, v0 */; \
+	VMOV V15.B16, V31.B16; \
+	VMOV V1.B16, V15.B16; \
+	WORD $0x4e20cfef /* fmla v15, v31, v0 */; \
+	VMOV V16.B16, V31.B16; \
+	VMOV V1.B16, V16.B16; \
+	WORD $0x4e20cff0 /* fmla v16, v31, v0 */; \
+	FMOVS 1552(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 1556(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V17.B16, V31.B16; \
+	VMOV V1.B16, V17.B16; \
+	WORD $0x4e20cff1 /* fmla v17, v31, v0 */; \
+	VMOV V18.B16, V31.B16; \
+	VMOV V1.B16, V18.B16; \
+	WORD $0x4e20cff2 /* fmla v18, v31, v0 */; \
+	VMOV V19.B16, V31.B16; \
+	VMOV V1.B16, V19.B16; \
+	WORD $0x4e20cff3 /* fmla v19, v31, v0 */; \
+	VMOV V20.B16, V31.B16; \
+	VMOV V1.B16, V20.B16; \
+	WORD $0x4e20cff4 /* fmla v20, v31, v0 */; \
+	FMOVS 2064(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	FMOVS 2068(R9), F1; \
+	VDUP V1.S[0], V1.S4; \
+	VMOV V21.B16, V31.B16; \
+	VMOV V1.B16, V21.B16; \
+	WORD $0x4e20cff5 /* fmla v21, v31, v0 */; \
+	VMOV V22.B16, V31.B16; \
+	VMOV V1.B16, V22.B16; \
+	WORD $0x4e20cff6 /* fmla v22, v31, v0 */; \
+	VMOV V23.B16, V31.B16; \
+	VMOV V1.B16, V23.B16; \
+	WORD $0x4e20cff7 /* fmla v23, v31, v0 */; \
+	VMOV V24.B16, V31.B16; \
+	VMOV V1.B16, V24.B16; \
+	WORD $0x4e20cff8 /* fmla v24, v31, v0 */; \
+	FMOVD (0+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (8+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (16+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (24+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	VMOV V5.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 0(R14), F5; \
+	WORD $0x4e21cfe5 /* fmla v5, v31, v1 */; \
+	VMOV V6.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 16(R14), F6; \
+	WORD $0x4e22cfe6 /* fmla v6, v31, v2 */; \
+	VMOV V7.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 32(R14), F7; \
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */; \
+	VMOV V8.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 48(R14), F8; \
+	WORD $0x4e24cfe8 /* fmla v8, v31, v4 */; \
+	VMOV V9.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 128(R14), F9; \
+	WORD $0x4e21cfe9 /* fmla v9, v31, v1 */; \
+	VMOV V10.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 144(R14), F10; \
+	WORD $0x4e22cfea /* fmla v10, v31, v2 */; \
+	VMOV V11.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 160(R14), F11; \
+	WORD $0x4e23cfeb /* fmla v11, v31, v3 */; \
+	VMOV V12.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 176(R14), F12; \
+	WORD $0x4e24cfec /* fmla v12, v31, v4 */; \
+	VMOV V13.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 256(R14), F13; \
+	WORD $0x4e21cfed /* fmla v13, v31, v1 */; \
+	VMOV V14.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 272(R14), F14; \
+	WORD $0x4e22cfee /* fmla v14, v31, v2 */; \
+	VMOV V15.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 288(R14), F15; \
+	WORD $0x4e23cfef /* fmla v15, v31, v3 */; \
+	VMOV V16.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 304(R14), F16; \
+	WORD $0x4e24cff0 /* fmla v16, v31, v4 */; \
+	VMOV V17.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 384(R14), F17; \
+	WORD $0x4e21cff1 /* fmla v17, v31, v1 */; \
+	VMOV V18.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 400(R14), F18; \
+	WORD $0x4e22cff2 /* fmla v18, v31, v2 */; \
+	VMOV V19.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 416(R14), F19; \
+	WORD $0x4e23cff3 /* fmla v19, v31, v3 */; \
+	VMOV V20.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 432(R14), F20; \
+	WORD $0x4e24cff4 /* fmla v20, v31, v4 */; \
+	VMOV V21.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 512(R14), F21; \
+	WORD $0x4e21cff5 /* fmla v21, v31, v1 */; \
+	VMOV V22.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 528(R14), F22; \
+	WORD $0x4e22cff6 /* fmla v22, v31, v2 */; \
+	VMOV V23.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 544(R14), F23; \
+	WORD $0x4e23cff7 /* fmla v23, v31, v3 */; \
+	VMOV V24.B16, V31.B16; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ 560(R14), F24; \
+	WORD $0x4e24cff8 /* fmla v24, v31, v4 */; \
+	FMOVD (64+w)(R11), F1; \
+	WORD $0x0e217821 /* fcvtl v1, v1 */; \
+	FMOVD (72+w)(R11), F2; \
+	WORD $0x0e217842 /* fcvtl v2, v2 */; \
+	FMOVD (80+w)(R11), F3; \
+	WORD $0x0e217863 /* fcvtl v3, v3 */; \
+	FMOVD (88+w)(R11), F4; \
+	WORD $0x0e217884 /* fcvtl v4, v4 */; \
+	FMOVS 28(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc25 /* fmla v5, v1, v0 */; \
+	WORD $0x4e20cc46 /* fmla v6, v2, v0 */; \
+	WORD $0x4e20cc67 /* fmla v7, v3, v0 */; \
+	WORD $0x4e20cc88 /* fmla v8, v4, v0 */; \
+	FMOVS 540(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc29 /* fmla v9, v1, v0 */; \
+	WORD $0x4e20cc4a /* fmla v10, v2, v0 */; \
+	WORD $0x4e20cc6b /* fmla v11, v3, v0 */; \
+	WORD $0x4e20cc8c /* fmla v12, v4, v0 */; \
+	FMOVS 1052(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc2d /* fmla v13, v1, v0 */; \
+	WORD $0x4e20cc4e /* fmla v14, v2, v0 */; \
+	WORD $0x4e20cc6f /* fmla v15, v3, v0 */; \
+	WORD $0x4e20cc90 /* fmla v16, v4, v0 */; \
+	FMOVS 1564(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc31 /* fmla v17, v1, v0 */; \
+	WORD $0x4e20cc52 /* fmla v18, v2, v0 */; \
+	WORD $0x4e20cc73 /* fmla v19, v3, v0 */; \
+	WORD $0x4e20cc94 /* fmla v20, v4, v0 */; \
+	FMOVS 2076(R9), F0; \
+	VDUP V0.S[0], V0.S4; \
+	WORD $0x4e20cc35 /* fmla v21, v1, v0 */; \
+	WORD $0x4e20cc56 /* fmla v22, v2, v0 */; \
+	WORD $0x4e20cc77 /* fmla v23, v3, v0 */; \
+	WORD $0x4e20cc98 /* fmla v24, v4, v0 */; \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F5, 0(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F6, 16(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F7, 32(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F8, 48(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F9, 128(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F10, 144(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F11, 160(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F12, 176(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F13, 256(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F14, 272(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F15, 288(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F16, 304(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F17, 384(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F18, 400(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F19, 416(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F20, 432(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F21, 512(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F22, 528(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F23, 544(R14); \
+	ADD R7<<2, R2, R14; \
+	FMOVQ F24, 560(R14); \
+	ADD $32, R9, R9; \
+
+	STEP63(0, 0)
+	STEP91(0, 0)
+	STEP61(0, 0)
+	ADD R12<<0, R8, R8
+	STEP92(0, 0)
+	STEP61(0, 4)
+	ADD R12<<0, R8, R8
+	STEP93(0, 0)
+	STEP61(0, 8)
+	ADD R12<<0, R8, R8
+	STEP94(0, 0)
+	STEP61(0, 12)
+	SUB R13, R8
+	STEP112(0, 0)
+	STEP63(0, 0)
+	STEP95(0, 0)
+	STEP61(0, 0)
+	ADD R12<<0, R8, R8
+	STEP96(0, 0)
+	STEP61(0, 4)
+	ADD R12<<0, R8, R8
+	STEP97(0, 0)
+	STEP61(0, 8)
+	ADD R12<<0, R8, R8
+	STEP98(0, 0)
+	STEP61(0, 12)
+	SUB R13, R8
+	STEP112(0, 0)
+	ADD $128, R8, R8
+	PRFM 0(R5), PLDL2KEEP
+	ADD R12<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R12<<1, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R13<<0, R5, R14
+	PRFM 0(R14), PLDL2KEEP
+	ADD R6<<0, R5, R5
+	PRFM 3072(R11), PLDL2KEEP
+	PRFM 3136(R11), PLDL2KEEP
+	PRFM 3200(R11), PLDL2KEEP
+	PRFM 3264(R11), PLDL2KEEP
+	PRFM 3328(R11), PLDL2KEEP
+	PRFM 3392(R11), PLDL2KEEP
+	ADD $384, R11, R11
+	ADD $-32, R10, R10
+	CMP $32, R10
+	BGE L24
+L25:
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L23
+	RET
+L22:
+	RET
+
+// func quantizeQ6MinNEON(dst []byte, x []float32)
+TEXT ·quantizeQ6MinNEON(SB), NOSPLIT, $0-48
+	MOVD x_len+32(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+	CMP $16, R1
+	BLT L2
+L1:
+	FMOVQ 0(R3), F26
+	FMOVQ 16(R3), F27
+	FMOVQ 32(R3), F28
+	FMOVQ 48(R3), F29
+	MOVD $constants<>(SB), R14
+	FMOVQ 496(R14), F4
+	WORD $0x6e201c00 /* eor v0, v0, v0 */
+	WORD $0x4e241f43 /* and v3, v26, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f63 /* and v3, v27, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241f83 /* and v3, v28, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	WORD $0x4e241fa3 /* and v3, v29, v4 */
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	VEXT $8, V0.B16, V0.B16, V3.B16
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	VREV64 V0.S4, V3.S4
+	WORD $0x4ea36400 /* smax v0, v0, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 512(R14), F1
+	MOVD $constants<>(SB), R14
+	FMOVQ 528(R14), F3
+	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 336(R14), F3
+	WORD $0x4e231c21 /* and v1, v1, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F3
+	WORD $0x6e21fc63 /* fdiv v3, v3, v1 */
+	WORD $0x6e221c42 /* eor v2, v2, v2 */
+	WORD $0x6e23df5a /* fmul v26, v26, v3 */
+	WORD $0x4e21ab5a /* fcvtns v26, v26 */
+	WORD $0x4eba8442 /* add v2, v2, v26 */
+	WORD $0x0e612b5a /* xtn.4h v26, v26 */
+	WORD $0x0e212b5a /* xtn.8b v26, v26 */
+	FMOVS F26, 0(R2)
+	WORD $0x6e23df7b /* fmul v27, v27, v3 */
+	WORD $0x4e21ab7b /* fcvtns v27, v27 */
+	WORD $0x4ebb8442 /* add v2, v2, v27 */
+	WORD $0x0e612b7b /* xtn.4h v27, v27 */
+	WORD $0x0e212b7b /* xtn.8b v27, v27 */
+	FMOVS F27, 4(R2)
+	WORD $0x6e23df9c /* fmul v28, v28, v3 */
+	WORD $0x4e21ab9c /* fcvtns v28, v28 */
+	WORD $0x4ebc8442 /* add v2, v2, v28 */
+	WORD $0x0e612b9c /* xtn.4h v28, v28 */
+	WORD $0x0e212b9c /* xtn.8b v28, v28 */
+	FMOVS F28, 8(R2)
+	WORD $0x6e23dfbd /* fmul v29, v29, v3 */
+	WORD $0x4e21abbd /* fcvtns v29, v29 */
+	WORD $0x4ebd8442 /* add v2, v2, v29 */
+	WORD $0x0e612bbd /* xtn.4h v29, v29 */
+	WORD $0x0e212bbd /* xtn.8b v29, v29 */
+	FMOVS F29, 12(R2)
+	FMOVS F1, 16(R2)
+	VMOV V2.B16, V4.B16
+	VEXT $8, V4.B16, V4.B16, V3.B16
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	VREV64 V4.S4, V3.S4
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	WORD $0x4e21d883 /* scvtf v3, v4 */
+	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
+	FMOVS F3, 28(R2)
+	MOVD $constants<>(SB), R14
+	FMOVQ 544(R14), F3
+	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
+	FMOVS F3, 20(R2)
+	MOVD $constants<>(SB), R14
+	FMOVQ 640(R14), F3
+	WORD $0x4ea39c84 /* mul v4, v4, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 240(R14), F3
+	WORD $0x4ea38484 /* add v4, v4, v3 */
+	FMOVS F4, 24(R2)
+	ADD $32, R2, R2
+	ADD $64, R3, R3
+	ADD $-16, R1, R1
+	CMP $16, R1
 	BGE L1
 L2:
 	RET

@@ -66,36 +66,43 @@ func multiplyI16(p *Product) {
 
 func multiplyBlocks(p *Product) {
 	var levels [panel.Block]byte
+	run, runBytes, rowBytes := p.Format.Run(), p.Format.InputRunBytes(), p.Format.InputBytes()
 	for b := range p.Depth / panel.Block {
 		for c := range panel.Width {
-			scale, minimum := p.ReadBlock(&levels, b, c)
-			for r := range p.Rows {
-				input := p.Inputs[r*p.Format.InputBytes()+b*panel.InputBlockBytes:][:panel.InputBlockBytes]
-				words := memory.As[float32](input)
-				sum := int32(math.Float32bits(words[panel.InputStart/4]) - math.Float32bits(panel.Magic))
-				for i, level := range &levels {
-					sum += int32(level) * int32(int8(input[i]))
+			scales, minimum := p.ReadBlock(&levels, b, c)
+			for k := 0; k < panel.Block; k += run {
+				inputs := p.Inputs[(b*panel.Block+k)/run*runBytes:]
+				for r := range p.Rows {
+					p.sums(r)[c] += multiplyRun(levels[k:k+run], inputs[r*rowBytes:][:runBytes], scales[k/run], minimum)
 				}
-				p.sums(r)[c] += float32(sum)*words[panel.InputScale/4]*scale + words[panel.InputTotal/4]*minimum
 			}
 		}
 	}
 }
 
+func multiplyRun(levels, input []byte, scale, minimum float32) float32 {
+	words := memory.As[float32](input[len(levels):])
+	sum := int32(math.Float32bits(words[panel.InputStart/4]) - math.Float32bits(panel.Magic))
+	for i, level := range levels {
+		sum += int32(level) * int32(int8(input[i]))
+	}
+	return float32(sum)*words[panel.InputScale/4]*scale + words[panel.InputTotal/4]*minimum
+}
+
 func quantize(dst []byte, x []float32, f panel.Format) {
-	for ; len(x) > 0; dst, x = dst[panel.InputBlockBytes:], x[panel.Block:] {
+	for run := f.Run(); len(x) > 0; dst, x = dst[f.InputRunBytes():], x[run:] {
 		var top uint32
-		for _, v := range x[:panel.Block] {
+		for _, v := range x[:run] {
 			top = max(top, math.Float32bits(v)&^(1<<31))
 		}
 		scale := math.Float32frombits(math.Float32bits(math.Float32frombits(top)/127+0x1p-60) &^ 3)
 		var sum int32
-		for i, v := range x[:panel.Block] {
+		for i, v := range x[:run] {
 			level := round(v * (1 / scale))
 			dst[i] = byte(level)
 			sum += level
 		}
-		words := memory.As[float32](dst)
+		words := memory.As[float32](dst[run:])
 		words[panel.InputScale/4], words[panel.InputBias/4] = scale, -panel.Magic*scale
 		words[panel.InputStart/4] = float32(panel.Magic - int32(f.Centre())*sum)
 		words[panel.InputTotal/4] = scale * float32(sum)

@@ -16,6 +16,7 @@ import (
 func emptyPanel(f panel.Format, depth int) (p panel.Panel, lines []byte) {
 	data := memory.Scratch([]byte(nil), f.Bytes(depth))
 	p = panel.Panel{Format: f, Weights: data, Plane: f.PlaneBytes(depth), Scales: data[len(data)-f.ScaleBytes(depth):]}
+	p.Table = panel.NewTable(*weight.IQ4NL.Scheme().Table)
 	return p, data[:len(data)-len(p.Scales)]
 }
 
@@ -37,11 +38,22 @@ func randomPanel(random *rand.Rand, f panel.Format, depth int) panel.Panel {
 				lines[i] = byte(128 - panel.StrandLength/4 + random.IntN(panel.StrandLength/2))
 			}
 		}
-		for i := range len(p.Scales) / 2 {
-			memory.As[uint16](p.Scales)[i] = weight.ToF16((2*random.Float32() - 1) / float32(max(f.Centre(), 8)))
-		}
+		fillTerms(p, random.Uint32, func() float32 { return (2*random.Float32() - 1) / float32(max(f.Centre(), 8)) })
 	}
 	return p
+}
+
+// fillTerms sets each block's scales and minima, and then its top bits.
+func fillTerms(p panel.Panel, tops func() uint32, term func() float32) {
+	for block := range slices.Chunk(p.Scales, p.Format.ScaleBytes(panel.Block)) {
+		for i := range len(block) / 4 {
+			word := tops()
+			if i < panel.Width {
+				word = uint32(weight.ToF16(term())) | uint32(weight.ToF16(term()))<<16
+			}
+			memory.As[uint32](block)[i] = word
+		}
+	}
 }
 
 func newProduct(s *Set, weights panel.Panel, rows [][]float32) *Product {
@@ -77,7 +89,7 @@ func exactProduct(weights panel.Panel, rows [][]float32) (want []float32) {
 
 // Every tile size must give the exact product, within the input's rounding, and the bits of a lone row.
 func TestProducts(t *testing.T) {
-	tolerances := [panel.Formats]float64{2e-6, 2e-6, 1e-3, 0.04, 0.04, 0.04, 0.06}
+	tolerances := [panel.Formats]float64{2e-6, 2e-6, 1e-3, 0.04, 0.04, 0.04, 0.06, 0.04, 0.04, 0.04, 0.04}
 	eachSet(t, func(t *testing.T, s *Set, random *rand.Rand) {
 		for f := range panel.Format(panel.Formats) {
 			depths := []int{panel.Block, 3 * panel.Block, panel.Slab}
@@ -104,20 +116,25 @@ func TestProductsDoNotOverflow(t *testing.T) {
 	eachSet(t, func(t *testing.T, s *Set, _ *rand.Rand) {
 		ones := slices.Repeat([]float32{1}, panel.Slab)
 		rows := [][]float32{ones, slices.Repeat([]float32{-1}, panel.Slab), make([]float32, panel.Slab)}
-		for f := panel.I16; f < panel.Formats; f++ {
-			weights, lines := emptyPanel(f, panel.Slab)
+		check := func(weights panel.Panel) {
+			want := exactProduct(weights, rows)
+			near(t, want, multiply(s, weights, rows), 0.01*math.Abs(float64(want[0])), weights.Format)
+		}
+		weights, lines := emptyPanel(panel.I16, panel.Slab)
+		scale := s.I16Scale(ones)
+		scaleTo(memory.As[float32](weights.Scales), ones[:panel.Width], scale)
+		s.ToI16(memory.As[int16](lines), slices.Repeat(ones, panel.Width), 1/scale)
+		check(weights)
+		for f := panel.Q8; f < panel.Formats; f++ {
 			if f == panel.Q8Short {
 				continue // it cannot hold such weights
-			} else if f == panel.I16 {
-				scale := s.I16Scale(ones)
-				scaleTo(memory.As[float32](weights.Scales), ones[:panel.Width], scale)
-				s.ToI16(memory.As[int16](lines), slices.Repeat(ones, panel.Width), 1/scale)
-			} else {
-				copy(lines, slices.Repeat([]byte{0xff}, len(lines)))
-				toF16(memory.As[uint16](weights.Scales), slices.Repeat(ones[:1], len(weights.Scales)/2))
 			}
-			want := exactProduct(weights, rows)
-			near(t, want, multiply(s, weights, rows), 0.01*float64(want[0]), f)
+			for _, bits := range []uint32{0, math.MaxUint32} {
+				weights, lines := emptyPanel(f, panel.Slab)
+				copy(lines, slices.Repeat([]byte{byte(bits)}, len(lines)))
+				fillTerms(weights, func() uint32 { return bits }, func() float32 { return 1 })
+				check(weights)
+			}
 		}
 	})
 }

@@ -19,11 +19,28 @@ type Panel struct {
 	Weights []byte
 	Plane   int
 	Scales  []byte
+	Table   Table
+}
+
+// A Table has the level for each nibble of Q4Table, in both of the ways that processors multiply bytes.
+type Table struct {
+	Centred [16]byte
+	Signed  weight.Table
+}
+
+// NewTable takes the numbers that nibbles stand for.
+func NewTable(numbers weight.Table) Table {
+	t := Table{Signed: numbers}
+	for i, number := range numbers {
+		t.Centred[i] = byte(int(number) + Q4Table.Centre())
+	}
+	return t
 }
 
 // A Stack is the layout of some panels of one format and depth: each plane in turn, and then all the scales.
 type Stack struct {
 	Bytes int
+	Table Table
 
 	format        Format
 	plane         int // from one to the next
@@ -46,7 +63,7 @@ func NewStack(f Format, panels, depth int) Stack {
 
 // View points p at panel i of the stack in data.
 func (s *Stack) View(p *Panel, data []byte, i int) {
-	p.Format, p.Plane = s.format, s.plane
+	p.Format, p.Plane, p.Table = s.format, s.plane, s.Table
 	p.Weights, p.Scales = data[i*s.share:], data[Planes*s.plane+i*s.scales:]
 }
 
@@ -59,22 +76,34 @@ func (p *Panel) Line(i int) *[Width]uint32 {
 	return (*[Width]uint32)(memory.As[uint32](p.Weights[offset:]))
 }
 
-// ReadBlock unpacks one channel of block b of Q8 or Q4. A value is scale·(level − centre) + minimum.
-func (p *Panel) ReadBlock(levels *[Block]byte, b, channel int) (scale, minimum float32) {
-	lines := p.Format.Lines(Block)
-	for i := range lines {
-		word := p.Line(b*lines + i)[channel]
-		if !p.Format.HasBytes() {
-			binary.LittleEndian.PutUint32(levels[4*i+Block/2:], word>>4&0x0f0f0f0f)
-			word &= 0x0f0f0f0f
+// ReadBlock unpacks one channel of block b, with a scale for each half. A value is scale·(level − centre) + minimum.
+func (p *Panel) ReadBlock(levels *[Block]byte, b, channel int) (scales [2]float32, minimum float32) {
+	f := p.Format
+	lines, terms := f.Lines(Block), p.Scales[f.ScaleBytes(b*Block):]
+	for i := range Block / 4 {
+		word := p.Line(b*lines + i%lines)[channel]
+		if !f.HasBytes() {
+			word = word >> (i / lines * 4) & 0x0f0f0f0f
+		}
+		if line, shift := f.Top(i); f.TopBits() > 0 {
+			word |= memory.As[uint32](terms)[line*Width+channel] >> shift << 4 & f.TopMask()
 		}
 		binary.LittleEndian.PutUint32(levels[4*i:], word)
 	}
-	halves := memory.As[uint16](p.Scales[p.Format.ScaleBytes(b*Block):])
-	if p.Format == Q4Min {
+	if f == Q4Table {
+		for i, level := range levels {
+			levels[i] = p.Table.Centred[level]
+		}
+	}
+	halves := memory.As[uint16](terms)
+	scale := weight.FromF16(halves[channel])
+	switch {
+	case f.Split():
+		return [2]float32{scale, weight.FromF16(halves[Width+channel])}, 0
+	case f.HasMinima():
 		minimum = weight.FromF16(halves[Width+channel])
 	}
-	return weight.FromF16(halves[channel]), minimum
+	return [2]float32{scale, scale}, minimum
 }
 
 // ReadChannel fills dst with the first values of one channel.
@@ -96,9 +125,9 @@ func (p *Panel) ReadChannel(dst []float32, channel int) {
 	default:
 		var levels [Block]byte
 		for first := 0; first < len(dst); first += Block {
-			scale, minimum := p.ReadBlock(&levels, first/Block, channel)
+			scales, minimum := p.ReadBlock(&levels, first/Block, channel)
 			for k, level := range levels[:min(Block, len(dst)-first)] {
-				dst[first+k] = scale*float32(int(level)-p.Format.Centre()) + minimum
+				dst[first+k] = scales[k/(Block/2)]*float32(int(level)-p.Format.Centre()) + minimum
 			}
 		}
 	}
