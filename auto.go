@@ -1,6 +1,7 @@
 package specdec
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -99,7 +100,7 @@ func (m *Model) openCatalogued(ctx context.Context, options Options) (draft.Draf
 }
 
 func (m *Model) openPublished(ctx context.Context, options Options) (draft.Drafter, error) {
-	name, found := dflash.Published(m.Name)
+	name, found := dflash.Published(cmp.Or(m.Base, m.Name))
 	if !found {
 		return nil, nil
 	}

@@ -37,18 +37,20 @@ func (m *Model) OpenDrafter(ctx context.Context, options Options) (draft.Drafter
 	case DraftAuto:
 		return m.openAuto(ctx, options)
 	}
-	snapshot, err := hub.ResolveIf(ctx, options.Draft, options.Progress, func(config []byte) error {
-		if family.IsBlockDrafter(config) {
-			return nil
-		}
-		return family.Check(config)
-	})
+	snapshot, err := hub.ResolveWith(ctx, options.Draft, hub.Options{Progress: options.Progress, Warn: options.Warn, Accept: checkDrafter})
 	if err != nil {
 		return nil, err
 	}
 	return m.loadDrafter(snapshot.Name, options, func(o models.Options) (*models.Source, error) {
 		return openInterruptibly(ctx, snapshot.Path, o)
 	})
+}
+
+func checkDrafter(config []byte) error {
+	if family.IsBlockDrafter(config) {
+		return nil
+	}
+	return family.Check(config)
 }
 
 // OpenDrafterFS is OpenDrafter for a folder that is not on disk, such as an embedded one. Options.Draft is its name.

@@ -12,7 +12,6 @@ import (
 	"github.com/specdec/specdec/cpu"
 	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/family"
-	"github.com/specdec/specdec/internal/hub"
 	"github.com/specdec/specdec/internal/nn"
 	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/internal/opaque"
@@ -27,12 +26,17 @@ type Model struct {
 	Tokenizer *Tokenizer
 	// Name is the Hugging Face name or the path, and Revision the commit, which a path does not have.
 	Name, Revision string
-	// Digest identifies the config and the weights wherever they lie. It samples each tensor, so it tells
+	// LoRA names the adapter that was merged, and Base the model that it was merged into. Without one, both are empty.
+	LoRA, Base string
+	// Digest identifies the config, the weights and the adapter wherever they lie. It samples each tensor, so it tells
 	// revisions apart but does not notice a flipped bit.
 	Digest string
 	// Device and Quant are where and how the model was loaded. Its drafters follow them.
 	Device *target.Device
 	Quant  models.Quant
+
+	sampling    checkpoint.Sampling
+	samplingErr error // It matters only to those who ask for the model's sampling.
 
 	owned  []io.Closer
 	closed bool
@@ -59,37 +63,51 @@ func (m *Model) unlock() {
 }
 
 // OpenModel loads a Hugging Face name (org/name[@revision]), a folder or a GGUF file, by its architecture.
+// org/name:Q4_K_M picks a repository's GGUF file. A LoRA adapter is merged into the base that it names.
 // It downloads what Hugging Face's cache folder lacks.
 func OpenModel(ctx context.Context, name string, options Options) (*Model, error) {
 	options, err := options.withDefaults()
 	if err != nil {
 		return nil, err
 	}
-	snapshot, err := hub.ResolveIf(ctx, name, options.Progress, family.Check)
+	found, err := locate(ctx, name, options, family.Check)
 	if err != nil {
 		return nil, err
 	}
+	defer found.close()
 	m := &Model{Device: options.Device, Quant: options.Quant}
-	if err := m.load(ctx, snapshot, options); err != nil {
+	if err := m.load(ctx, found, options); err != nil {
 		_ = m.Close() // the first error says more
 		return nil, err
 	}
 	return m, nil
 }
 
-func (m *Model) load(ctx context.Context, snapshot hub.Snapshot, options Options) error {
-	m.Name, m.Revision = snapshot.Name, snapshot.Revision
+func (m *Model) load(ctx context.Context, found *location, options Options) error {
+	m.Name, m.Revision = found.named.Name, found.named.Revision
+	if found.adapter != nil {
+		m.LoRA, m.Base = found.adapterName, found.base.Name
+	}
 	if err := m.ensureDevice(options); err != nil {
 		return err
 	}
 	m.lock()
 	defer m.unlock()
-	source, err := openInterruptibly(ctx, snapshot.Path, m.loadOptions(options))
+	source, err := openInterruptibly(ctx, found.base.Path, m.loadOptions(options))
 	if err != nil {
 		return err
 	}
 	defer source.Close()
 	files := checkpointOf(source)
+	if m.Digest, err = found.digest(files); err != nil {
+		return err
+	}
+	if err := found.merge(files, m.Quant != models.Stored); err != nil {
+		return err
+	}
+	// An adapter may have changed the vocabulary's size and the end tokens.
+	opaque.Open(source).Config, opaque.Open(source).EndTokens = files.Config, files.EndTokens
+	m.sampling, m.samplingErr = files.Sampling()
 
 	var reading sync.WaitGroup
 	var tokenizerErr error
@@ -104,8 +122,7 @@ func (m *Model) load(ctx context.Context, snapshot hub.Snapshot, options Options
 		return tokenizerErr
 	}
 	m.endAtEndToken()
-	m.Digest, err = files.Digest()
-	return err
+	return nil
 }
 
 // endAtEndToken adds the tokenizer's end token to the config's. A chat model without a generation_config.json

@@ -20,6 +20,8 @@ type Options struct {
 	Threads int
 	// Quant is the format of the weights, the drafter's too. The default is as stored.
 	Quant models.Quant
+	// LoRA is the folder or Hugging Face name of a PEFT adapter, which is merged into the model as it loads.
+	LoRA string
 	// Rollback matters only to models with recurrent state. The default is cache.Replay.
 	Rollback cache.Policy
 	// Buckets, if any, make shapes static: each pass is padded to the smallest of these row counts that holds it.

@@ -8,7 +8,8 @@ import (
 
 // modelFlags say what to load, and where.
 type modelFlags struct {
-	Model        string `group:"Model" default:"${model}" help:"A Hugging Face name (org/name[@revision]), a folder or a GGUF file."`
+	Model        string `group:"Model" default:"${model}" help:"A Hugging Face name (org/name[:Q4_K_M][@revision]), a folder, a GGUF file or a LoRA adapter."`
+	LoRA         string `group:"Model" name:"lora" placeholder:"DIR" help:"A PEFT LoRA adapter to merge into the model: a folder or a Hugging Face name."`
 	Device       string `group:"Model" default:"auto" enum:"auto,cpu,cuda,metal" help:"One of auto, cpu, cuda, metal."`
 	Quant        string `group:"Model" default:"" enum:",f32,bf16,q8,q4" placeholder:"FORMAT" help:"One of f32, bf16, q8, q4. The default is as stored."`
 	Threads      int    `group:"Model" placeholder:"N" help:"CPU threads. The default is every core that the process may use."`

@@ -24,7 +24,7 @@ type loaded struct {
 
 func (f *modelFlags) open(ctx context.Context, c *console) (*loaded, error) {
 	options := specdec.Options{
-		Quant: models.Quant(f.Quant), Rollback: cache.Policy(f.Rollback), Catalog: bundled.Find,
+		LoRA: f.LoRA, Quant: models.Quant(f.Quant), Rollback: cache.Policy(f.Rollback), Catalog: bundled.Find,
 		Progress: c.downloads(), Warn: c.note,
 	}
 	if f.ChatTemplate != "" {

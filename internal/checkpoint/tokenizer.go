@@ -1,9 +1,11 @@
 package checkpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 
 	"github.com/specdec/specdec/internal/chat"
 	"github.com/specdec/specdec/internal/tokenizer"
@@ -19,15 +21,28 @@ var ErrNoTokenizer = errors.New("has no tokenizer")
 
 // Tokenizer reads the model's tokenizer and chat template.
 func (c *Checkpoint) Tokenizer() (*tokenizer.Tokenizer, chat.Config, error) {
-	read := c.folderTokenizer
-	if c.metadata != nil {
-		read = c.ggufTokenizer
-	}
-	t, config, err := read()
+	t, config, err := c.readTokenizer()
 	if err != nil {
 		return nil, chat.Config{}, fmt.Errorf("%s: %w", c.Name, err)
 	}
 	return t, config, nil
+}
+
+// readTokenizer lets what was saved with an adapter win over the base's, in whichever file either keeps it.
+func (c *Checkpoint) readTokenizer() (t *tokenizer.Tokenizer, config chat.Config, err error) {
+	if c.metadata == nil || c.Files != nil && c.has(tokenizerFile) {
+		t, config, err = c.folderTokenizer()
+	} else {
+		t, config, err = c.ggufTokenizer()
+	}
+	merged, ok := c.Files.(adapterFiles)
+	if !ok || err != nil {
+		return t, config, err
+	}
+	own, err := chat.ReadConfig(merged.adapter)
+	maps.Copy(config.SpecialTokens, own.SpecialTokens)
+	config.Template = cmp.Or(own.Template, config.Template)
+	return t, config, err
 }
 
 func (c *Checkpoint) folderTokenizer() (*tokenizer.Tokenizer, chat.Config, error) {

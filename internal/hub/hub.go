@@ -24,12 +24,23 @@ type Snapshot struct {
 // org/name/file.gguf[@revision]. A cached model is used as it is, without asking the hub whether
 // its branch has moved. progress may be nil.
 func Resolve(ctx context.Context, model string, progress Progress) (Snapshot, error) {
-	return ResolveIf(ctx, model, progress, nil)
+	return ResolveWith(ctx, model, Options{Progress: progress})
 }
 
-// ResolveIf is Resolve, but before it downloads a model's weights it passes config.json to
-// accept, and stops with accept's error if there is one.
-func ResolveIf(ctx context.Context, model string, progress Progress, accept func(config []byte) error) (Snapshot, error) {
+// Options may all be left out.
+type Options struct {
+	Progress Progress
+	// Warn is told why a download waits, or why the cache serves in its place.
+	Warn func(message string)
+	// Accept is shown config.json before the weights are downloaded, and its error stops that.
+	Accept func(config []byte) error
+	// Adapter asks for a repository's LoRA adapter, even if it has a whole model too.
+	Adapter bool
+}
+
+// ResolveWith is Resolve with options.
+func ResolveWith(ctx context.Context, model string, options Options) (Snapshot, error) {
+	progress, accept := options.Progress, options.Accept
 	_, statErr := os.Stat(model)
 	if statErr == nil {
 		return Snapshot{Path: model, Name: model}, nil

@@ -105,7 +105,7 @@ func TestFailuresGetOneLineWithACure(t *testing.T) {
 func TestARefusedConfigCostsNoWeights(t *testing.T) {
 	m := newMock(t)
 	unsupported := errors.New("unsupported")
-	_, err := ResolveIf(t.Context(), model, nil, func([]byte) error { return unsupported })
+	_, err := ResolveWith(t.Context(), model, Options{Accept: func([]byte) error { return unsupported }})
 	require.ErrorIs(t, err, unsupported)
 	assert.Empty(t, m.downloads)
 }

@@ -8,6 +8,7 @@ package bundled
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"embed"
 	"fmt"
@@ -33,12 +34,13 @@ var files embed.FS
 // Files is the folder of the trained drafter.
 func Files() fs.FS { return files }
 
-// Find is a specdec.Options.Catalog. It knows a target by its weights, and a converted copy by its name and size.
+// Find is a specdec.Options.Catalog. It knows a target by its weights, and a converted copy or a LoRA
+// adapter's base by its name and size.
 // An adapted drafter uses the embedding of [Model], which Find downloads.
 func Find(ctx context.Context, model *specdec.Model, progress func(file string, done, total int64)) (name string, folder fs.FS, err error) {
 	for _, t := range known.BundledTargets() {
 		info, base := model.Target.Info(), path.Base(t.Name)
-		named := strings.Contains(strings.ToLower(filepath.Base(model.Name)), strings.ToLower(base))
+		named := strings.Contains(strings.ToLower(filepath.Base(cmp.Or(model.Base, model.Name))), strings.ToLower(base))
 		if model.Digest != t.Digest && (!named || info.Layers != t.Layers || info.Hidden != t.Hidden) {
 			continue
 		}
