@@ -11,7 +11,7 @@ type modelFlags struct {
 	Model        string `group:"Model" default:"${model}" help:"A Hugging Face name (org/name[:Q4_K_M][@revision]), a folder, a GGUF file or a LoRA adapter."`
 	LoRA         string `group:"Model" name:"lora" placeholder:"DIR" help:"A PEFT LoRA adapter to merge into the model: a folder or a Hugging Face name."`
 	Device       string `group:"Model" default:"auto" enum:"auto,cpu,cuda,metal" help:"One of auto, cpu, cuda, metal."`
-	Quant        string `group:"Model" default:"" enum:",f32,bf16,q8,q4" placeholder:"FORMAT" help:"One of f32, bf16, q8, q4. The default is as stored."`
+	Quant        string `group:"Model" default:"" enum:",f32,bf16,fp8,q8,q4" placeholder:"FORMAT" help:"One of f32, bf16, fp8, q8, q4. The default is as stored."`
 	Threads      int    `group:"Model" placeholder:"N" help:"CPU threads. The default is every core that the process may use."`
 	Rollback     string `group:"Model" default:"replay" enum:"replay,reset" help:"How recurrent state takes back a guess: replay or reset."`
 	ChatTemplate string `group:"Model" placeholder:"FILE" help:"A Jinja template in place of the model's."`

@@ -60,15 +60,6 @@ func encode(encoding weight.Encoding, values []float32) []byte {
 		for _, value := range values {
 			stored = binary.LittleEndian.AppendUint16(stored, weight.ToF16(value))
 		}
-	case weight.Q8Zero:
-		levels, scales := make([]byte, len(values)), make([]float32, len(values)/weight.BlockValues)
-		weight.Quantizer{Bits: 8, Tries: 1}.Quantize(levels, scales, values)
-		for i, level := range levels {
-			if i%weight.BlockValues == 0 {
-				stored = binary.LittleEndian.AppendUint16(stored, weight.ToF16(scales[i/weight.BlockValues]))
-			}
-			stored = append(stored, level-128)
-		}
 	default:
 		for _, value := range values {
 			stored = binary.LittleEndian.AppendUint32(stored, math.Float32bits(value))

@@ -36,7 +36,7 @@ func TestAMergedMatrixReadsAlikeInAnyPieces(t *testing.T) {
 		require.NoError(t, err)
 		return values
 	}
-	for encoding, tolerance := range map[weight.Encoding]float64{weight.F32: 1e-5, weight.F16: 0.003, weight.BF16: 0.02, weight.Q8Zero: 0.04} {
+	for encoding, tolerance := range map[weight.Encoding]float64{weight.F32: 1e-5, weight.F16: 0.003, weight.BF16: 0.02, weight.Expanded: 1e-5} {
 		base := randomMatrix(random, encoding, rows, cols)
 		merged, a, b := mergeRandom(t, base, rank)
 		require.Equal(t, encoding, merged.Encoding)

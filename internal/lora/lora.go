@@ -30,7 +30,7 @@ type Model struct {
 	// Tied is the config's tie_word_embeddings.
 	Tied bool
 	// Exact gives merged tensors in F32, for a caller that rounds them itself. Otherwise they keep their
-	// encoding, except that quantised ones become Q8_0: rounding to fewer bits would drown the adapter's change.
+	// encoding, except that quantised ones are Expanded and so take 8 bits: fewer would drown the adapter's change.
 	Exact bool
 }
 
@@ -277,8 +277,6 @@ func (m *merger) encodingFor(base weight.Tensor) weight.Encoding {
 		return weight.F32
 	case e == weight.F16, e == weight.BF16:
 		return e
-	case base.Cols()%weight.Q8Zero.BlockSize() == 0:
-		return weight.Q8Zero
 	}
-	return weight.BF16
+	return weight.Expanded
 }
