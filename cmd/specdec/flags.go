@@ -76,12 +76,13 @@ func (f *draftFlags) speculation(trained int) specdec.Speculation {
 }
 
 type samplingFlags struct {
-	Temperature float64  `group:"Sampling" default:"0" help:"0 is greedy."`
-	TopK        int      `group:"Sampling" placeholder:"K" help:"Sample among the K likeliest tokens."`
-	TopP        float64  `group:"Sampling" default:"1" help:"Sample among the likeliest tokens that together reach this probability."`
-	MinP        float64  `group:"Sampling" placeholder:"P" help:"Leave out tokens less than P times as likely as the best."`
-	Seed        uint64   `group:"Sampling" default:"0" help:"The same seed gives the same text, with any drafter or none."`
-	Stop        []string `group:"Sampling" sep:"none" placeholder:"TEXT" help:"End the answer before this text. May be repeated."`
+	Source      samplingSource `group:"Sampling" name:"sampling" placeholder:"model" help:"Take the defaults of these flags from the model's generation_config.json."`
+	Temperature float64        `group:"Sampling" default:"0" help:"0 is greedy."`
+	TopK        int            `group:"Sampling" placeholder:"K" help:"Sample among the K likeliest tokens."`
+	TopP        float64        `group:"Sampling" default:"1" help:"Sample among the likeliest tokens that together reach this probability."`
+	MinP        float64        `group:"Sampling" placeholder:"P" help:"Leave out tokens less than P times as likely as the best."`
+	Seed        uint64         `group:"Sampling" default:"0" help:"The same seed gives the same text, with any drafter or none."`
+	Stop        []string       `group:"Sampling" sep:"none" placeholder:"TEXT" help:"End the answer before this text. May be repeated."`
 }
 
 func (f *samplingFlags) Validate() error {
@@ -93,7 +94,7 @@ func (f *samplingFlags) Validate() error {
 
 // noteIgnored tells of flags that greedy decoding will ignore.
 func (f *samplingFlags) noteIgnored(c *console) {
-	if f.Temperature == 0 && (f.TopK > 0 || f.TopP < 1 || f.MinP > 0 || f.Seed != 0) {
+	if !f.Source.model && f.Temperature == 0 && (f.TopK > 0 || f.TopP < 1 || f.MinP > 0 || f.Seed != 0) {
 		c.note("--top-k, --top-p, --min-p and --seed have no effect at --temperature 0, the default")
 	}
 }

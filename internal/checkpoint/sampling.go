@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
@@ -37,9 +36,11 @@ func (c *Checkpoint) Sampling() (s Sampling, err error) {
 
 func readSampling(files fs.FS) (s Sampling, err error) {
 	var all map[string]any
-	_, err = readJSON(files, generationFile, &s)
-	if _, again := readJSON(files, generationFile, &all); err != nil || again != nil {
-		return s, errors.Join(err, again)
+	if _, err := readJSON(files, generationFile, &s); err != nil {
+		return s, err
+	}
+	if _, err := readJSON(files, generationFile, &all); err != nil {
+		return s, err
 	}
 	for key, neutral := range map[string]any{
 		"typical_p": 1.0, "epsilon_cutoff": 0.0, "eta_cutoff": 0.0, "top_h": nil, "num_beams": 1.0, "penalty_alpha": 0.0,
