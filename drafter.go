@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/dflash"
@@ -133,6 +134,10 @@ func (m *Model) loadBlockDrafter(source *models.Source, options Options) (draft.
 		return nil, err
 	}
 	m.owned = append(m.owned, drafter)
+	if unknown := drafter.UnknownKeys(); len(unknown) > 0 {
+		options.Warn(fmt.Sprintf("drafter %s has unknown keys in dflash_config, and may guess badly without them: %.200q",
+			options.Draft, strings.Join(unknown, ", ")))
+	}
 	return drafter, nil
 }
 

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -36,11 +38,14 @@ type settings struct {
 	Mask            *int32 `json:"mask_token_id"`
 	Taps            []int  `json:"target_layer_ids"`
 	TargetLayers    int    `json:"num_target_layers"`
+	TargetDepth     int    `json:"target_num_hidden_layers"` // Beside it, num_target_layers may count the taps.
 	DraftVocabulary int    `json:"draft_vocab_size"`
-	Causal          *bool  `json:"is_causal"`
 	FromAnchor      *bool  `json:"sample_from_anchor"`
 	Projector       string `json:"projector_type"`
 	HalfSplitRope   *bool  `json:"rope_is_neox_style"`
+	NeoxRope        *bool  `json:"is_neox_style"` // vLLM's name for it
+	AttentionMode   string `json:"attention_mode"`
+	maskSettings
 
 	EmbeddingScale float32 `json:"input_embedding_scale"`
 	LogitScale     float32 `json:"output_multiplier"`
@@ -87,13 +92,43 @@ func (c *config) Check() error {
 	if err := c.Config.Check(); err != nil {
 		return err
 	}
-	if c.Taps == nil && c.TargetLayers > 0 {
-		c.Taps = defaultTaps(c.TargetLayers, c.Layers)
+	if err := c.readTaps(); err != nil {
+		return err
 	}
 	c.DraftVocabulary = cmp.Or(c.DraftVocabulary, c.Vocabulary)
 	c.TargetHidden = cmp.Or(c.TargetHidden, c.Hidden)
 	c.EmbeddingScale, c.LogitScale = cmp.Or(c.EmbeddingScale, 1), cmp.Or(c.LogitScale, 1)
 	return cmp.Or(c.checkBlock(), c.checkExtras())
+}
+
+// readTaps leaves the target's depth in TargetLayers, or 0 if the config does not say.
+func (c *config) readTaps() error {
+	countsTaps := c.TargetDepth != 0 && c.TargetLayers != 0 && c.TargetLayers != c.TargetDepth ||
+		c.TargetLayers == len(c.Taps) && len(c.Taps) > 0 && slices.Max(c.Taps) >= c.TargetLayers
+	switch {
+	case !countsTaps:
+		c.TargetLayers = cmp.Or(c.TargetLayers, c.TargetDepth)
+	case c.TargetLayers != len(c.Taps): // The trainers that count so have had several rules for their default taps.
+		return fmt.Errorf("num_target_layers is %d, which is neither target_num_hidden_layers nor the length of target_layer_ids", c.TargetLayers)
+	default:
+		c.TargetLayers = c.TargetDepth
+	}
+	if c.Taps == nil && c.TargetLayers > 0 {
+		c.Taps = defaultTaps(c.TargetLayers, c.Layers)
+	}
+	return nil
+}
+
+// unknownKeys lists what dflash_config has besides settings.
+func (c *config) unknownKeys() []string {
+	var keys map[string]json.RawMessage
+	_ = json.Unmarshal(c.Nested, &keys) // It has been decoded once, if it is there.
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[settings]()) {
+		if !field.Anonymous {
+			delete(keys, field.Tag.Get("json"))
+		}
+	}
+	return slices.Sorted(maps.Keys(keys))
 }
 
 func (c *config) readDialect() error {
@@ -107,6 +142,8 @@ func (c *config) readDialect() error {
 		return fmt.Errorf("speculators_model_type %q is not supported, only dflash, dflash2 and dspark", c.Algorithm)
 	case c.Projector != "" && c.Projector != "dspark":
 		return fmt.Errorf("projector_type %q is not supported, only dspark", c.Projector)
+	case !slices.Contains([]string{"", "gqa", "mha"}, c.AttentionMode):
+		return fmt.Errorf("attention_mode %q is not supported, only gqa and mha", c.AttentionMode)
 	case c.named("Qwen35DSpark"):
 		return errors.New("Qwen35DSparkModel, with its gated attention, is not supported")
 	case c.Algorithm != "":
@@ -184,8 +221,10 @@ func (c *config) checkBlock() error {
 		return fmt.Errorf("mask_token_id is missing or outside the vocabulary of %d", c.Vocabulary)
 	case slices.Min(c.Taps) < embeddingTap:
 		return fmt.Errorf("it reads the target's layer %d, which no model has", slices.Min(c.Taps))
-	case c.HalfSplitRope != nil && !*c.HalfSplitRope:
-		return errors.New("rope_is_neox_style false is not supported: use the drafter's GGUF file, which has the usual layout")
+	case c.Span != nil && *c.Span < 0:
+		return fmt.Errorf("swa_window_size is %d, but cannot be negative", *c.Span)
+	case !*cmp.Or(c.HalfSplitRope, c.NeoxRope, new(true)):
+		return errors.New("is_neox_style or rope_is_neox_style false is not supported: use the drafter's GGUF file, which has the usual layout")
 	}
 	return nil
 }

@@ -131,6 +131,10 @@ func (d *Drafter) Info() draft.Info {
 	return draft.Info{Name: d.name, Layers: slices.Clone(d.layers), Block: 1 + d.config.guesses()}
 }
 
+// UnknownKeys lists the keys of the checkpoint's dflash_config that New has ignored. If one of them shaped the
+// drafter's training, fewer of its guesses are accepted.
+func (d *Drafter) UnknownKeys() []string { return d.config.unknownKeys() }
+
 // NewSession starts an empty context.
 func (d *Drafter) NewSession() (draft.Session, error) {
 	if d.closed {

@@ -58,6 +58,7 @@ func TestDialectsAgreeWithTheirOwnImplementations(t *testing.T) {
 				d, err := r.load(filepath.Join("testdata", name), target, want.Options)
 				require.NoError(t, err)
 				r.requireExact(d, want)
+				assert.Empty(t, d.UnknownKeys())
 			}
 		})
 	}
@@ -66,7 +67,9 @@ func TestDialectsAgreeWithTheirOwnImplementations(t *testing.T) {
 func TestGGUFFilesFromLlamaCpp(t *testing.T) {
 	for _, name := range []string{"specforge", "deepspec-dspark"} {
 		r := newRig(t, models.F32)
-		r.requireExact(r.drafter(name+"/model.gguf", dflash.Options{}), readReference(t, name))
+		d := r.drafter(name+"/model.gguf", dflash.Options{})
+		r.requireExact(d, readReference(t, name))
+		assert.Empty(t, d.UnknownKeys())
 	}
 }
 
@@ -99,6 +102,21 @@ func TestOtherSpellings(t *testing.T) {
 	}{
 		{"rope_theta at the top", "zlab", func(c object) { c["rope_parameters"], c["rope_theta"] = nil, 300 }},
 		{"no num_target_layers", "zlab", func(c object) { delete(c, "num_target_layers") }},
+		{"num_target_layers counts the taps", "zlab", func(c object) { c["num_target_layers"], c["target_num_hidden_layers"] = 2, 3 }},
+		{"both give the depth", "zlab", func(c object) { c["target_num_hidden_layers"] = 3 }},
+		{"causal for is_causal", "zlab-dflash2", func(c object) { c["is_causal"], in(c, "dflash_config")["causal"] = nil, false }},
+		{"causal_head for is_causal", "zlab-dflash2", func(c object) { c["is_causal"], in(c, "dflash_config")["causal_head"] = nil, false }},
+		{"is_causal wins", "zlab-dflash2", func(c object) { in(c, "dflash_config")["causal"] = true }},
+		{"use_swa is bidirectional", "zlab-dflash2", func(c object) { useSWA(c, nil) }},
+		{"use_swa over full layers", "zlab-dflash2", func(c object) { useSWA(c, []string{"full_attention", "full_attention"}) }},
+		{"use_swa with causal", "specforge", func(c object) { useSWA(c, nil)["causal"] = true }},
+		{"use_swa with causal_head", "specforge", func(c object) { useSWA(c, nil)["causal_head"] = true }},
+		{"use_swa with sliding_window", "zlab-dflash2", func(c object) {
+			delete(useSWA(c, nil), "swa_window_size")
+			c["sliding_window"] = 12
+		}},
+		{"use_swa leaves mixed layers as they are", "zlab-sliding", func(c object) { useSWA(c, c["layer_types"]) }},
+		{"swa_window_size alone slides nothing", "zlab", func(c object) { in(c, "dflash_config")["swa_window_size"] = 12 }},
 		{"a target's partial rotation", "deepspec", func(c object) {
 			c["partial_rotary_factor"], in(c, "rope_parameters")["partial_rotary_factor"] = 0.25, 0.25
 		}},
@@ -113,8 +131,26 @@ func TestOtherSpellings(t *testing.T) {
 			d, err := r.load(edited(t, c.dialect, c.edit), r.model, dflash.Options{})
 			require.NoError(t, err)
 			r.requireExact(d, readReference(t, c.dialect))
+			assert.Empty(t, d.UnknownKeys())
 		})
 	}
+}
+
+// useSWA moves a window of 12 into dflash_config, which it returns, and leaves a wrong one behind.
+func useSWA(c object, layerTypes any) object {
+	c["layer_types"], c["use_sliding_window"], c["sliding_window"], c["is_causal"] = layerTypes, false, 7, nil
+	own := in(c, "dflash_config")
+	own["use_swa"], own["swa_window_size"] = true, 12
+	return own
+}
+
+func TestUnknownKeysAreListed(t *testing.T) {
+	r := newRig(t, models.F32)
+	d, err := r.load(edited(t, "zlab", func(c object) {
+		c["use_cache"], in(c, "dflash_config")["value_scale"], in(c, "dflash_config")["novelty"] = true, 2, nil
+	}), r.model, dflash.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, []string{"novelty", "value_scale"}, d.UnknownKeys())
 }
 
 func TestOldSpeculatorsConfigTellsItsSlotsByItsGuesses(t *testing.T) {

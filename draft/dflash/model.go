@@ -25,21 +25,6 @@ type layer struct {
 	mask
 }
 
-// A mask is what a layer's rows see.
-type mask struct {
-	window     int  // 0 for all context
-	fromAnchor bool // the window is counted from the anchor, not from each row
-	causal     bool // within the block
-}
-
-// anchorWindow is the window that the spans must apply, since attention counts from each row.
-func (m mask) anchorWindow() int {
-	if m.fromAnchor {
-		return m.window
-	}
-	return 0
-}
-
 func loadModel(w load.Scope, c *config) model {
 	m := model{
 		fuse:        w.Linear(len(c.Taps)*c.TargetHidden, false, load.Part{Name: "fc", Out: c.Hidden}),
@@ -70,15 +55,6 @@ func loadLayer(w load.Scope, c *config, i int) layer {
 		mlpConv:       loadConvolution(w.In("mlp_conv"), c),
 		mask:          mask,
 	}
-}
-
-func (c *config) mask(layer int) (mask, error) {
-	window, err := c.Window(layer)
-	m := mask{window: window, fromAnchor: c.Algorithm != "", causal: window > 0 && !c.SlidingNonCausal}
-	if c.Causal != nil {
-		m.causal = *c.Causal
-	}
-	return m, err
 }
 
 // project turns the target's states at some positions into each layer's keys and values, side by side in out.

@@ -78,6 +78,16 @@ func TestAnotherTargetIsRefusedWithTheReason(t *testing.T) {
 	}
 }
 
+func TestTheTargetsDepthIsCheckedWhenNumTargetLayersCountsTaps(t *testing.T) {
+	r := newRig(t, models.F32)
+	_, err := r.load(edited(t, "zlab", func(c object) { c["num_target_layers"], c["target_num_hidden_layers"] = 2, 9 }), r.model, dflash.Options{})
+	require.ErrorContains(t, err, "a target of 9 layers, and this one has 3")
+	_, err = r.load(edited(t, "zlab", func(c object) {
+		c["num_target_layers"], in(c, "dflash_config")["target_layer_ids"] = 2, []int{0, 2} // No model of 2 layers has these.
+	}), r.model, dflash.Options{})
+	require.NoError(t, err)
+}
+
 func TestOnlyADrafterWithItsOwnTablesDoesWithoutAHead(t *testing.T) {
 	r := newRig(t, models.F32)
 	headless := struct{ target.Target }{r.model}
@@ -123,6 +133,12 @@ func TestLyingConfigsAreRefused(t *testing.T) {
 		{"zlab", "", "block_size", 1, "no room for a guess"},
 		{"zlab", "", "block_size", 1 << 40, "block_size"},
 		{"zlab", "", "rope_is_neox_style", false, "rope_is_neox_style"},
+		{"zlab", "", "is_neox_style", false, "is_neox_style"},
+		{"zlab", "", "target_num_hidden_layers", 9, "neither target_num_hidden_layers nor"},
+		{"zlab", "dflash_config", "use_swa", true, "neither swa_window_size nor sliding_window"},
+		{"zlab", "dflash_config", "swa_window_size", -1, "cannot be negative"},
+		{"zlab", "dflash_config", "causal", "yes", "causal holds an unexpected string"},
+		{"zlab", "dflash_config", "attention_mode", "mla", `attention_mode "mla"`},
 		{"zlab", "", "dflash_config", "yes", "dflash_config"},
 		{"zlab", "", "architectures", []string{"Qwen35DSparkModel"}, "gated attention"},
 		{"zlab", "", "layer_types", []string{"sliding_attention", "full_attention"}, "sliding_window is not set"},

@@ -74,6 +74,9 @@ func (m Map) Config(drafter *checkpoint.Checkpoint) ([]byte, error) {
 			nested[key] = value
 		}
 	}
+	// The donor's depth would contradict num_target_layers.
+	delete(config, "target_num_hidden_layers")
+	delete(nested, "target_num_hidden_layers")
 	if config["aux_hidden_state_layer_ids"] != nil { // These count the input of a layer, not its output.
 		inputs := slices.Clone(m.Taps)
 		for i := range inputs {

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/specdec/specdec/internal/weight"
 )
@@ -46,7 +48,25 @@ func (t *translation) completeDrafter(config object) {
 			own[name] = n
 		}
 	}
+	for stored, name := range map[string]string{
+		"embedding_scale": "input_embedding_scale", "logit_scale": "output_multiplier", "final_logit_softcapping": "final_logit_softcapping",
+	} {
+		if x := t.number(t.key(stored), 0); x != 0 {
+			own[name] = x
+		}
+	}
+	for key := range t.values { // The drafter warns of what it finds here and does not know.
+		if name, ok := strings.CutPrefix(key, t.key("")); ok && !drafterKeys.MatchString(name) {
+			own[key] = nil
+		}
+	}
 }
+
+// drafterKeys matches the keys that the config is made of, and those that repeat what the tensors show.
+var drafterKeys = regexp.MustCompile(`^(block_(count|size)|(context|embedding|feed_forward)_length|vocab_size|target_(layers|hidden_size)|` +
+	`attention\.(head_count(_kv)?|(key|value)_length|layer_norm_rms_epsilon|causal|sliding_window(_pattern)?)|` +
+	`rope\.(freq_base|dimension_count|scale_linear|scaling\..*)|sample_from_anchor|has_confidence_head|hyper_connection\.count|` +
+	`conv_(kernel|group)_size|selector_(rank|top_k)|(embedding|logit)_scale|final_logit_softcapping)$`)
 
 // targetLayers renumbers the taps: GGUF counts a layer's input, z-lab its output.
 func (t *translation) targetLayers() []int64 {
