@@ -26,8 +26,13 @@ type Info struct {
 	Layers []int
 	// Block is the length of its longest chain, anchor included.
 	Block int
-	// Digest identifies its weights, if it has any.
+	// TrainedBlock is the Block that it was trained for, if it has been set to run at another.
+	TrainedBlock int
+	// Shortlist is the most tokens that it chooses a guess among, if it leaves out some of the target's.
+	Shortlist int
+	// Digest identifies its weights, if it has any, and Files lists those on disk that hold them.
 	Digest string
+	Files  []string
 	// Ranks is how many of the target's best tokens its sessions want for each verified row, up to MaxRanks.
 	// Unless it is 0, they must be Observers.
 	Ranks int
