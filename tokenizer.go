@@ -116,3 +116,8 @@ func (t *Tokenizer) render(conversation chat.Conversation) (string, error) {
 	conversation.Variables = variables
 	return template.Render(conversation)
 }
+
+// reasoningMarks returns what the model writes around its reasoning, or "" if its template shows none.
+func (t *Tokenizer) reasoningMarks() (start, end string) {
+	return chat.ReasoningMarks(opaque.Open(t).Source)
+}

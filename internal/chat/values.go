@@ -158,6 +158,16 @@ type jsonWriter struct {
 	comma, colon        string
 }
 
+// JSON writes a value as templates do, with a space after each comma and colon.
+func JSON(value any) (string, error) {
+	converted, err := fromGo(value)
+	if err != nil {
+		return "", err
+	}
+	text, err := toJSON([]jinja.Value{converted}, nil)
+	return text.AsString(), err
+}
+
 func toJSON(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
 	option := arguments{args, named}.get
 	w := jsonWriter{
