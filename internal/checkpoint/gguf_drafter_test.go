@@ -8,8 +8,8 @@ import (
 )
 
 func TestAGGUFDrafterKeepsItsScalesAndItsUnknownKeys(t *testing.T) {
-	file := minimalDrafter().set("dflash.embedding_scale", raw{typeFloat32, float32(2)}).set("dflash.logit_scale", raw{typeFloat32, float32(1.5)}).
-		set("dflash.final_logit_softcapping", raw{typeFloat32, float32(8)}).set("dflash.attention.value_scale", raw{typeFloat32, float32(3)})
+	file := minimalDrafter().set("dflash.embedding_scale", 2.0).set("dflash.logit_scale", 1.5).
+		set("dflash.final_logit_softcapping", 8.0).set("dflash.attention.value_scale", 3.0)
 	var config struct {
 		Own map[string]any `json:"dflash_config"`
 	}

@@ -7,8 +7,8 @@ import (
 )
 
 func TestAGGUFFileKeepsItsSamplingAsItWasWritten(t *testing.T) {
-	file := minimalDrafter().set("general.sampling.temp", raw{typeFloat32, float32(0.6)}).set("general.sampling.top_k", 20).
-		set("general.sampling.top_p", raw{typeFloat32, float32(0.95)}).set("general.sampling.mirostat", 2)
+	file := minimalDrafter().set("general.sampling.temp", 0.6).set("general.sampling.top_k", 20).
+		set("general.sampling.top_p", 0.95).set("general.sampling.mirostat", 2)
 	sampling, err := open(t, write(t, t.TempDir(), "model.gguf", file.bytes())).Sampling()
 	require.NoError(t, err)
 	require.Equal(t, Sampling{Temperature: new(0.6), TopK: new(20.0), TopP: new(0.95), Others: []string{"general.sampling.mirostat"}}, sampling)
