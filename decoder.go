@@ -2,10 +2,12 @@ package specdec
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/internal/decode"
+	"github.com/specdec/specdec/internal/grammar"
 	"github.com/specdec/specdec/internal/sample"
 )
 
@@ -14,8 +16,10 @@ import (
 type Decoder struct {
 	loop      *decode.Loop
 	tokenizer *Tokenizer
-	options   Options
-	closed    bool
+	// vocabulary is arranged when the first request needs a mask.
+	vocabulary func() *grammar.Vocabulary
+	options    Options
+	closed     bool
 }
 
 // NewDecoder returns a Decoder for a model and a drafter, which is nil for plain decoding. It owns neither.
@@ -34,7 +38,9 @@ func NewDecoder(model *Model, drafter draft.Drafter, options Options) (*Decoder,
 	if err != nil {
 		return nil, err
 	}
-	return &Decoder{loop: loop, tokenizer: model.Tokenizer, options: options}, nil
+	d := &Decoder{loop: loop, tokenizer: model.Tokenizer, options: options}
+	d.vocabulary = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(d.tokenizer.vocabulary) })
+	return d, nil
 }
 
 // Start adds a request to the coming rounds. A fault in it is a RequestError.
@@ -63,9 +69,19 @@ func (d *Decoder) prepare(r Request) (*Generation, error) {
 	if err != nil {
 		return nil, err
 	}
+	matcher, err := d.matcher(&r, prompt)
+	if err != nil {
+		return nil, err
+	}
+	// A constraint has seen every byte of its answer, so none may be dropped from the start.
+	stream := d.tokenizer.answerStream(r.Raw || r.Constraint != nil)
+	if r.KeepSpecial && stream != nil {
+		stream.KeepSpecial()
+	}
 	s := &r.Sampling
 	return &Generation{loop: d.loop, run: d.loop.NewGeneration(decode.Request{
-		Prompt: prompt, MaxTokens: r.MaxTokens, Stream: d.tokenizer.answerStream(r.Raw), Stop: r.Stop,
+		Prompt: prompt, MaxTokens: r.MaxTokens, Stream: stream, Stop: r.Stop,
+		StopTokens: r.StopTokens, MinTokens: r.MinTokens, Matcher: matcher,
 		Hint: hint, Salt: r.CacheSalt, IgnoreEnd: r.IgnoreEnd, PromptOnly: r.PromptOnly,
 		Settings:  sample.Settings{Temperature: s.Temperature, TopK: s.TopK, TopP: s.TopP, MinP: s.MinP, Seed: s.Seed},
 		Penalties: sample.Penalties{Repetition: s.RepetitionPenalty, Presence: s.PresencePenalty, Frequency: s.FrequencyPenalty},

@@ -42,7 +42,7 @@ func (g *Generation) Take() (Chunk, error) {
 	if run.Done && run.Err == nil {
 		chunk.Result = &Result{
 			Text: string(run.Text()), Tokens: run.Answer(), PromptTokens: slices.Clip(run.Tokens[:len(run.Prompt)]),
-			FinishReason: FinishReason(run.Finish), Stats: Stats(run.Stats),
+			FinishReason: FinishReason(run.Finish), Stop: run.StoppedAt(), Stats: Stats(run.Stats),
 			Logprobs: logprobs(run.Logprobs), PromptLogprobs: logprobs(run.PromptLogprobs),
 		}
 	}

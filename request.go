@@ -14,6 +14,7 @@ import (
 const (
 	MaxStops       = 64
 	MaxStopBytes   = 1024
+	MaxStopTokens  = 1024
 	MaxTopLogprobs = 100
 	MaxTree        = 512 // rows, and the limit of a block too
 	MaxSaltBytes   = 1024
@@ -43,12 +44,24 @@ type Request struct {
 
 	// MaxTokens limits the answer. 0 means until the context is full.
 	MaxTokens int
-	// Stop lists texts that end the answer. They are left out of its text.
+	// MinTokens is how many tokens come before an end token, a stop token or a stop string may end the answer.
+	// A Constraint that allows no more ends it sooner.
+	MinTokens int
+	// Stop lists texts that end the answer. They are left out of its text, and may spell special tokens.
 	Stop []string
+	// StopTokens end the answer as end tokens do, even with IgnoreEnd.
+	StopTokens []int32
+	// KeepSpecial spells special tokens in the text, except the one that ends the answer.
+	KeepSpecial bool
 	// IgnoreEnd goes on past end tokens.
 	IgnoreEnd bool
 	// PromptOnly gives no answer, only the prompt's captures or log-probabilities.
 	PromptOnly bool
+
+	// Constraint, if set, is the form that the answer must have after its reasoning. The answer is whole unless the
+	// token limit or a stop string cuts it.
+	Constraint *Constraint
+	Reasoning  Reasoning
 
 	Sampling    Sampling
 	Speculation Speculation
@@ -68,7 +81,7 @@ type Message struct {
 }
 
 // Sampling says how tokens are chosen. The zero value is greedy, and a zero member has no effect.
-// LogitBias applies first; then the penalties, Processor, Temperature, TopK, TopP and MinP.
+// LogitBias applies first; then the penalties, Processor, a Constraint, Temperature, TopK, TopP and MinP.
 type Sampling struct {
 	Temperature float64
 	TopK        int
@@ -82,7 +95,7 @@ type Sampling struct {
 	PresencePenalty, FrequencyPenalty float64
 	// LogitBias is added to logits. −Inf bans a token.
 	LogitBias map[int32]float32
-	// Processor may change the logits for the token after answer, as a grammar does. It is called once for each
+	// Processor may change the logits for the token after answer. It is called once for each
 	// token of the answer, in order, and never for a rejected guess. It borrows both slices, and every request
 	// waits while it runs, so it must not call its Decoder or any Engine on the same device. An error or a panic
 	// fails its own request alone.
@@ -133,7 +146,7 @@ func (s Sampling) Check() error {
 }
 
 func (r *Request) check(info target.Info, hasTokenizer bool) error {
-	for _, err := range [...]error{r.Sampling.Check(), r.Speculation.Check(), r.checkStops(hasTokenizer)} {
+	for _, err := range [...]error{r.Sampling.Check(), r.Speculation.Check(), r.Reasoning.check(), r.checkStops(hasTokenizer)} {
 		if err != nil {
 			return err
 		}
@@ -141,6 +154,12 @@ func (r *Request) check(info target.Info, hasTokenizer bool) error {
 	switch {
 	case r.MaxTokens < 0:
 		return refuse("MaxTokens", "the token limit is %d, but cannot be negative", r.MaxTokens)
+	case r.MinTokens < 0 || r.MaxTokens > 0 && r.MinTokens > r.MaxTokens:
+		return refuse("MinTokens", "the least number of tokens is %d, but must be from 0 to the token limit", r.MinTokens)
+	case len(r.StopTokens) > MaxStopTokens:
+		return refuse("StopTokens", "there are %d stop tokens, but the limit is %d", len(r.StopTokens), MaxStopTokens)
+	case strayToken(r.StopTokens, info) >= 0:
+		return refuse("StopTokens", "stop token %d is outside the vocabulary of %d", r.StopTokens[strayToken(r.StopTokens, info)], info.Vocabulary)
 	case r.TopLogprobs < 0 || r.TopLogprobs > MaxTopLogprobs:
 		return refuse("TopLogprobs", "top logprobs is %d, but must be from 0 to %d", r.TopLogprobs, MaxTopLogprobs)
 	case len(r.CacheSalt) > MaxSaltBytes:

@@ -41,17 +41,19 @@ type FinishReason string
 
 // The reasons.
 const (
-	FinishStop   FinishReason = "stop"   // an end token or a stop string
+	FinishStop   FinishReason = "stop"   // an end token, a stop token or string, or the end of the constraint
 	FinishLength FinishReason = "length" // the token limit or the end of the context
 )
 
 // A Result is a whole answer.
 type Result struct {
 	Text string
-	// Tokens includes the end token, or the token that completed a stop string.
+	// Tokens includes the end token, or the token that completed a stop string or the constraint.
 	Tokens       []int32
 	PromptTokens []int32
 	FinishReason FinishReason
+	// Stop is the stop string that ended the answer, if one did.
+	Stop string
 	// Logprobs follows Tokens. PromptLogprobs follows PromptTokens from the second on.
 	Logprobs, PromptLogprobs []Logprob
 	// Captures is filled by Engine.Complete alone. Elsewhere captures come in Chunks, so that none pile up.

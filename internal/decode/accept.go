@@ -24,10 +24,12 @@ func (l *Loop) accept(m *member, result exec.Result) error {
 	verified := draft.Tree{Nodes: m.tree.Nodes[:m.guesses]}
 	for node := draft.Anchor; ; {
 		token, err := l.choose(m, result, m.anchorLogits+node-draft.Anchor)
+		if err == nil {
+			err = m.emit(token)
+		}
 		if err != nil {
 			return err
 		}
-		m.emit(token)
 		child, guessed := verified.Child(node, token)
 		if !guessed || m.Finish != "" {
 			return nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/specdec/specdec/internal/decode/prefix"
 	"github.com/specdec/specdec/internal/exec"
+	"github.com/specdec/specdec/internal/grammar"
 	"github.com/specdec/specdec/internal/sample"
 	"github.com/specdec/specdec/internal/tokenizer"
 )
@@ -20,7 +21,11 @@ type Request struct {
 	// Stream decodes the answer, and is nil without a tokenizer.
 	Stream                *tokenizer.Stream
 	Stop                  []string
+	StopTokens            []int32
+	MinTokens             int
 	IgnoreEnd, PromptOnly bool
+	// Matcher, if set, says which tokens are allowed. It follows the answer's tokens, whatever becomes of the state.
+	Matcher *grammar.Matcher
 
 	Settings  sample.Settings
 	Penalties sample.Penalties
@@ -58,7 +63,9 @@ type Generation struct {
 	Err    error
 
 	text       answerText
-	endTokens  []int32
+	endTokens  []int32 // the stop tokens too
+	vocabulary int
+	mask       exec.Mask
 	limit      int // of len(Tokens)
 	firstToken time.Time
 
@@ -96,7 +103,10 @@ const reservedTokens, tokenBytes = 1024, 8
 
 // NewGeneration is safe to call from any goroutine. The Generation runs once it is admitted.
 func (l *Loop) NewGeneration(r Request) *Generation {
-	g := &Generation{Request: r, endTokens: l.Info.EndTokens, limit: l.Info.Context}
+	g := &Generation{Request: r, endTokens: r.StopTokens, vocabulary: l.Info.Vocabulary, limit: l.Info.Context}
+	if !r.IgnoreEnd {
+		g.endTokens = slices.Concat(l.Info.EndTokens, r.StopTokens)
+	}
 	if r.MaxTokens > 0 {
 		g.limit = len(r.Prompt) + min(r.MaxTokens, g.limit-len(r.Prompt))
 	}
@@ -112,6 +122,9 @@ func (g *Generation) Answer() []int32 { return slices.Clip(g.Tokens[len(g.Prompt
 
 // Text is the answer's text. The part after the last Note's TextEnd may yet be cut.
 func (g *Generation) Text() []byte { return g.text.text }
+
+// StoppedAt is the stop string that has ended the answer, if one has.
+func (g *Generation) StoppedAt() string { return string(g.text.stop) }
 
 // prefillEnd is how many tokens the state must hold before a round can decode. After a preemption that is all
 // but the answer's last, which is the anchor.
@@ -134,6 +147,9 @@ func (g *Generation) draw() exec.Draw {
 	if len(g.Bias) > 0 || g.Penalties.Active() || g.Processor != nil {
 		draw.Adjuster = g
 	}
+	if g.filters() {
+		draw.Filter = g
+	}
 	return draw
 }
 
@@ -153,13 +169,16 @@ func (g *Generation) Adjust(logits []float32) error {
 }
 
 // emit adds a token to the answer, and ends the answer where plain decoding would.
-func (g *Generation) emit(token int32) {
+func (g *Generation) emit(token int32) error {
 	g.Tokens = append(g.Tokens, token)
 	g.Penalties.Add(token)
-	end := !g.IgnoreEnd && slices.Contains(g.endTokens, token)
-	stopped, full := false, len(g.Tokens) >= g.limit
-	if !end {
-		stopped = g.text.add(token)
+	end, full := slices.Contains(g.endTokens, token), len(g.Tokens) >= g.limit
+	stopped := g.text.add(token, end, g.early())
+	if g.Matcher != nil && !end {
+		if err := g.Matcher.Commit(token); err != nil {
+			return err
+		}
+		end = g.Matcher.State().Done() // This saves the pass that could only give an end token.
 	}
 	if !stopped && (end || full) {
 		stopped = g.text.finish()
@@ -170,6 +189,7 @@ func (g *Generation) emit(token int32) {
 		g.Finish = FinishLength
 	}
 	g.Notes = append(g.Notes, Note{TextEnd: g.text.released})
+	return nil
 }
 
 // Recovering turns a panic in a caller's code into an error, since it may run on an Engine's goroutine.

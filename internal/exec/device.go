@@ -95,7 +95,7 @@ func (d *device) keep(taps backend.Tensor) (backend.Tensor, error) {
 func (d *device) choose(logits backend.Tensor, wanted *draws) (backend.Arrival, error) {
 	d.draws = d.draws[:0]
 	for i, draw := range wanted.all {
-		if !draw.Pipelinable() {
+		if !draw.triedOnDevice() {
 			draw = Draw{}
 		}
 		d.draws = append(d.draws, draw.Draw(wanted.positions[i], d.info.Vocabulary))
@@ -166,17 +166,21 @@ func (r *deviceResult) discard() {
 }
 
 func (r *deviceResult) Token(index int) (int32, error) {
-	if r.executor.chooser != nil && r.draws.all[index].Pipelinable() {
+	draw, choose := &r.draws.all[index], r.draws.choose
+	if r.executor.chooser != nil && draw.triedOnDevice() {
 		if r.tokens[index] < 0 {
 			return 0, r.draws.noToken(index)
 		}
-		return r.tokens[index], nil
+		if allowed, err := draw.allows(r.tokens[index]); allowed || err != nil {
+			return r.tokens[index], err
+		}
+		choose = r.draws.chooseMasked
 	}
 	logits, err := r.Logits(index)
 	if err != nil {
 		return 0, err
 	}
-	return r.draws.choose(index, logits)
+	return choose(index, logits)
 }
 
 func (r *deviceResult) Logits(index int) (_ []float32, err error) {

@@ -3,6 +3,8 @@ package exec
 import (
 	"fmt"
 	"math"
+	"math/bits"
+	"slices"
 
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/sample"
@@ -13,8 +15,15 @@ type Draw struct {
 	sample.Settings
 	// Adjuster, if set, changes the logits first. It is called only when the row's token is asked for.
 	Adjuster Adjuster
-	// Mask, if set, then bans tokens. It is borrowed for as long as the Result lasts.
-	Mask Mask
+	// Filter, if set, then bans tokens. It too is called only when the row's token is asked for.
+	Filter Filter
+}
+
+// A Filter says which tokens may be chosen. Asking about one token is much cheaper than a Mask.
+type Filter interface {
+	Allows(token int32) (bool, error)
+	// Mask lasts until the next call.
+	Mask() (Mask, error)
 }
 
 // An Adjuster changes a copy of a row's logits.
@@ -25,17 +34,60 @@ type Adjuster interface {
 // A Mask has a bit for each token that may be chosen, the lowest bit of a word first. Tokens past its end are banned.
 type Mask []uint64
 
-func (m Mask) apply(logits []float32) {
-	for token := range logits {
-		if token/64 >= len(m) || m[token/64]>>(token%64)&1 == 0 {
-			logits[token] = float32(math.Inf(-1))
+// Set allows or bans a token, unless it is past the end.
+func (m Mask) Set(token int32, allowed bool) {
+	if word := uint32(token) / 64; int(word) < len(m) {
+		if m[word] &^= 1 << (token % 64); allowed {
+			m[word] |= 1 << (token % 64)
+		}
+	}
+}
+
+// apply writes the logits of the allowed tokens to dst, and −Inf for the others.
+func (m Mask) apply(dst, logits []float32) {
+	var banned [64]float32
+	for i := range banned {
+		banned[i] = float32(math.Inf(-1))
+	}
+	for first := 0; first < len(logits); first += 64 {
+		word := uint64(0)
+		if first/64 < len(m) {
+			word = m[first/64]
+		}
+		// Nearly every word is almost empty or almost full, so only the rarer bits are visited.
+		from, rare := logits[first:], banned[:]
+		if bits.OnesCount64(word) > 32 {
+			word = ^word
+		} else {
+			from, rare = rare, from
+		}
+		n := copy(dst[first:min(first+64, len(logits))], from)
+		for ; word != 0 && bits.TrailingZeros64(word) < n; word &= word - 1 {
+			dst[first+bits.TrailingZeros64(word)] = rare[bits.TrailingZeros64(word)]
 		}
 	}
 }
 
 // Pipelinable reports whether an Executor that pipelines makes the draw without the host.
-func (d Draw) Pipelinable() bool {
-	return d.Adjuster == nil && d.Mask == nil && d.TopK <= backend.MaxTopK
+func (d Draw) Pipelinable() bool { return d.Filter == nil && d.triedOnDevice() }
+
+// triedOnDevice reports whether a device can choose the token, provided that the Filter then allows it.
+func (d Draw) triedOnDevice() bool {
+	return d.Adjuster == nil && d.TopK <= backend.MaxTopK && (d.Filter == nil || d.keepsRanks())
+}
+
+// keepsRanks reports whether banning some tokens leaves the order of the others, noise included. A token that wins
+// among all then wins among the allowed ones too, and no mask is needed. Top-k, top-p and min-p look at what is left.
+func (d Draw) keepsRanks() bool {
+	return d.Temperature == 0 || d.TopK == 0 && (d.TopP == 0 || d.TopP == 1) && d.MinP == 0
+}
+
+// allows reports whether a token that was chosen among all stands.
+func (d Draw) allows(token int32) (bool, error) {
+	if d.Filter == nil {
+		return true, nil
+	}
+	return d.Filter.Allows(token)
 }
 
 // draws are those of one pass, with the scratch memory to make them on the host.
@@ -43,8 +95,8 @@ type draws struct {
 	all       []Draw
 	positions []int // of the tokens to be chosen
 
-	sampler  sample.Sampler
-	adjusted []float32
+	sampler          sample.Sampler
+	adjusted, masked []float32
 }
 
 func (d *draws) keep(b *Batch) {
@@ -56,19 +108,37 @@ func (d *draws) keep(b *Batch) {
 
 func (d *draws) choose(index int, logits []float32) (int32, error) {
 	draw := &d.all[index]
-	if draw.Adjuster != nil || draw.Mask != nil {
+	if draw.Adjuster != nil {
 		d.adjusted = append(d.adjusted[:0], logits...)
 		logits = d.adjusted
-	}
-	if draw.Adjuster != nil {
 		if err := draw.Adjuster.Adjust(logits); err != nil {
 			return 0, err
 		}
 	}
-	if draw.Mask != nil {
-		draw.Mask.apply(logits)
+	if draw.Filter == nil || draw.keepsRanks() {
+		token, err := d.sample(index, logits)
+		if err != nil {
+			return 0, err
+		}
+		if allowed, err := draw.allows(token); allowed || err != nil {
+			return token, err
+		}
 	}
-	token, found := d.sampler.Choose(logits, draw.Settings, d.positions[index])
+	return d.chooseMasked(index, logits)
+}
+
+func (d *draws) chooseMasked(index int, logits []float32) (int32, error) {
+	mask, err := d.all[index].Filter.Mask()
+	if err != nil {
+		return 0, err
+	}
+	d.masked = slices.Grow(d.masked[:0], len(logits))[:len(logits)]
+	mask.apply(d.masked, logits)
+	return d.sample(index, d.masked)
+}
+
+func (d *draws) sample(index int, logits []float32) (int32, error) {
+	token, found := d.sampler.Choose(logits, d.all[index].Settings, d.positions[index])
 	if !found {
 		return 0, d.noToken(index)
 	}

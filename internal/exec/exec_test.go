@@ -2,6 +2,7 @@ package exec_test
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -71,10 +72,48 @@ func (r rig) logits(result exec.Result, index int) []float32 {
 	return slices.Clone(logits)
 }
 
+type fixedMask exec.Mask
+
+func (m fixedMask) Mask() (exec.Mask, error) { return exec.Mask(m), nil }
+
+func (m fixedMask) Allows(token int32) (bool, error) {
+	return int(token/64) < len(m) && m[token/64]>>(token%64)&1 != 0, nil
+}
+
+func TestAFilterGivesTheSampleOfTheMaskedLogits(t *testing.T) {
+	onEachExecutor(t, func(r rig) {
+		random := rand.New(rand.NewPCG(1, 2))
+		for _, settings := range []sample.Settings{{}, {Temperature: 1}, {Temperature: 2, TopK: 5}, {Temperature: 2, TopP: 0.5}, {Temperature: 1, MinP: 0.3}} {
+			if r.Traits().Pipelines && settings == (sample.Settings{Temperature: 1}) {
+				continue // The simulated card only chooses greedily.
+			}
+			b := chain(r.sequence(), 0, 5, 6, 7, 8, 9, 10, 11, 12)
+			for row := range b.Draws {
+				settings.Seed = random.Uint64()
+				mask := fixedMask{random.Uint64(), random.Uint64() | random.Uint64(), 0, math.MaxUint64, random.Uint64()}
+				b.Draws[row] = exec.Draw{Settings: settings, Filter: mask}
+			}
+			result := r.run(b)
+			for row, draw := range b.Draws {
+				logits := r.logits(result, row)
+				for token := range logits {
+					if allowed, _ := draw.Filter.Allows(int32(token)); !allowed {
+						logits[token] = float32(math.Inf(-1))
+					}
+				}
+				want, _ := new(sample.Sampler).Choose(logits, draw.Settings, row+1)
+				got, err := result.Token(row)
+				require.NoError(r, err)
+				require.Equal(r, want, got)
+			}
+		}
+	})
+}
+
 func TestAMaskLeavesItsRowTheBestAllowedToken(t *testing.T) {
 	onEachExecutor(t, func(r rig) {
 		b := chain(r.sequence(), 0, 5, 6, 7)
-		b.Draws[1].Mask, b.Draws[2].Mask = exec.Mask{0, 0b1010}, exec.Mask{}
+		b.Draws[1].Filter, b.Draws[2].Filter = fixedMask{0, 0b1010}, fixedMask{}
 		result := r.run(b)
 		free, _ := sample.Argmax(r.logits(result, 0))
 		allowed := int32(65)
