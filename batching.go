@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/specdec/specdec/internal/decode"
 )
@@ -119,9 +120,11 @@ func (e *Engine) loop() {
 			<-e.wake
 			continue
 		}
+		e.note(true)
 		e.model.lock()
 		e.step(arrivals, closing)
 		e.model.unlock()
+		e.note(false)
 		e.report()
 		if closing {
 			return
@@ -131,6 +134,13 @@ func (e *Engine) loop() {
 			runtime.Gosched()
 		}
 	}
+}
+
+// note tells Status that a round begins or has ended.
+func (e *Engine) note(busy bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.usage, e.busy, e.since = e.decoder.loop.Usage(), busy, time.Now()
 }
 
 // arrivals takes the waiting jobs that there is room for, or all of them when the Engine is closing.
@@ -156,8 +166,7 @@ func (e *Engine) step(arrivals []*job, closing bool) {
 		}
 	}
 	for _, j := range arrivals {
-		err := decode.Recovering(func() error { return e.decoder.admit(j.generation) })
-		if err != nil {
+		if err := e.decoder.admit(j.generation); err != nil {
 			e.release(j, Chunk{}, err)
 		} else {
 			e.running = append(e.running, j)

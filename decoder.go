@@ -9,13 +9,15 @@ import (
 	"github.com/specdec/specdec/internal/decode"
 	"github.com/specdec/specdec/internal/grammar"
 	"github.com/specdec/specdec/internal/sample"
+	"github.com/specdec/specdec/target"
 )
 
 // A Decoder is the decode loop with the looping left to you: Start requests, call Round, and Take what each has
 // gained. One goroutine uses a Decoder, its Generations and its Model at a time.
 type Decoder struct {
-	loop      *decode.Loop
-	tokenizer *Tokenizer
+	loop       *decode.Loop
+	targetInfo target.Info // with the whole context
+	tokenizer  *Tokenizer
 	// vocabulary is arranged when the first request needs a mask.
 	vocabulary func() *grammar.Vocabulary
 	options    Options
@@ -24,6 +26,10 @@ type Decoder struct {
 
 // NewDecoder returns a Decoder for a model and a drafter, which is nil for plain decoding. It owns neither.
 func NewDecoder(model *Model, drafter draft.Drafter, options Options) (*Decoder, error) {
+	return newDecoder(model, drafter, options, false)
+}
+
+func newDecoder(model *Model, drafter draft.Drafter, options Options, concurrent bool) (*Decoder, error) {
 	options, err := options.withDefaults()
 	if err != nil {
 		return nil, err
@@ -34,16 +40,20 @@ func NewDecoder(model *Model, drafter draft.Drafter, options Options) (*Decoder,
 	loop, err := decode.New(decode.Config{
 		Target: model.Target, Drafter: drafter,
 		PrefillRows: options.PrefillRows, PrefixBytes: options.PrefixBytes, Warn: options.Warn, Now: time.Now,
+		StateBytes: model.stateBytes(options), MaxContext: options.MaxContext, Newcomers: concurrent && options.MaxRunning > 1,
 	})
 	if err != nil {
 		return nil, err
 	}
-	d := &Decoder{loop: loop, tokenizer: model.Tokenizer, options: options}
+	if err := checkBudget(loop); err != nil {
+		return nil, err
+	}
+	d := &Decoder{loop: loop, targetInfo: model.Target.Info(), tokenizer: model.Tokenizer, options: options}
 	d.vocabulary = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(d.tokenizer.vocabulary) })
 	return d, nil
 }
 
-// Start adds a request to the coming rounds. A fault in it is a RequestError.
+// Start adds a request to the coming rounds, in which it waits while there is no memory for it. A fault in it is a RequestError.
 func (d *Decoder) Start(request Request) (*Generation, error) {
 	g, err := d.prepare(request)
 	if err == nil {
@@ -61,7 +71,10 @@ func (d *Decoder) prepare(r Request) (*Generation, error) {
 	if err := r.check(d.loop.Info, d.tokenizer != nil); err != nil {
 		return nil, err
 	}
-	prompt, err := r.encode(d.tokenizer, d.loop.Info)
+	prompt, err := r.encode(d.tokenizer, d.targetInfo)
+	if err == nil {
+		err = d.checkFit(&r, len(prompt))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +108,7 @@ func (d *Decoder) admit(g *Generation) error {
 	if d.closed {
 		return ErrClosed
 	}
-	return d.loop.Admit(g.run)
+	return d.loop.Add(g.run)
 }
 
 // Round advances the running Generations by one pass of the target: draft, verify, accept, roll back.

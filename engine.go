@@ -4,9 +4,11 @@ import (
 	"context"
 	"iter"
 	"sync"
+	"time"
 
 	"github.com/specdec/specdec/capture"
 	"github.com/specdec/specdec/draft"
+	"github.com/specdec/specdec/internal/decode"
 )
 
 // An Engine serves requests from any number of goroutines. Running requests share each pass, and each gets
@@ -21,6 +23,10 @@ type Engine struct {
 	waiting []*job
 	jobs    int // waiting or running
 	closing bool
+	// The loop's usage after its last round, whether it is in a round, and since when that has been so.
+	usage decode.Usage
+	busy  bool
+	since time.Time
 
 	wake    chan struct{}
 	stopped chan struct{}
@@ -49,11 +55,11 @@ func Open(ctx context.Context, name string, options Options) (*Engine, error) {
 // NewEngine returns an Engine for a model and a drafter, which is nil for plain decoding. It owns neither.
 // Several Engines may share a Model or a Device; they take turns.
 func NewEngine(model *Model, drafter draft.Drafter, options Options) (*Engine, error) {
-	decoder, err := NewDecoder(model, drafter, options)
+	decoder, err := newDecoder(model, drafter, options, true)
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{model: model, decoder: decoder, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	e := &Engine{model: model, decoder: decoder, since: time.Now(), wake: make(chan struct{}, 1), stopped: make(chan struct{})}
 	e.close = sync.OnceValue(e.shutDown)
 	go e.loop()
 	return e, nil
@@ -67,10 +73,27 @@ func (e *Engine) Drafter() draft.Info { return e.decoder.loop.DraftInfo }
 
 // Load returns how many requests are running and how many wait for their turn.
 func (e *Engine) Load() (running, waiting int) {
+	status := e.Status()
+	return status.Running, status.Waiting
+}
+
+// Status never waits for a round.
+func (e *Engine) Status() Status {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	running = min(e.jobs, e.decoder.options.MaxRunning)
-	return running, e.jobs - running
+	loop := e.decoder.loop
+	running := max(0, min(e.jobs, e.decoder.options.MaxRunning)-e.usage.Waiting)
+	s := Status{
+		Running: running, Waiting: e.jobs - running, Preemptions: e.usage.Preemptions, Closed: e.closing,
+		StateBytes: loop.StateBytes, RunningBytes: e.usage.Running, CachedBytes: e.usage.Total - e.usage.Running,
+		Tokens: loop.TokensThatFit(), Context: loop.Info.Context,
+	}
+	if e.busy {
+		s.Busy = time.Since(e.since)
+	} else {
+		s.Idle = time.Since(e.since)
+	}
+	return s
 }
 
 // Generate streams an answer. The last Chunk has the Result, unless an error comes in its place; a fault in the

@@ -10,7 +10,8 @@ var (
 	ErrBusy = errors.New("too many requests are waiting")
 	// ErrClosed means that the Engine, Decoder or Generation was closed.
 	ErrClosed = errors.New("closed before the answer was finished")
-	// ErrTooLong means that a prompt leaves no room in the model's context. It comes inside a RequestError.
+	// ErrTooLong means that a prompt leaves no room in the context, or that a request cannot fit the memory for
+	// states even alone. It comes inside a RequestError.
 	ErrTooLong = errors.New("the prompt is too long")
 )
 

@@ -131,7 +131,13 @@ func TestAWarmPrefixGivesTheColdAnswerAndCounts(t *testing.T) {
 			require.Equal(t, 80+29, run(slices.Concat(prompt, first.Tokens, []int32{1, 2})).Stats.ReusedTokens, "a second turn")
 
 			diverging := run(slices.Concat(prompt[:70], []int32{prompt[70] + 1, 2})).Stats.ReusedTokens
-			require.Equal(t, map[bool]int{true: 70, false: 0}[rewinds], diverging)
+			messageEnd := 0
+			for i, token := range prompt[:70] {
+				if slices.Contains(model.Target.Info().EndTokens, token) {
+					messageEnd = i + 1
+				}
+			}
+			require.Equal(t, map[bool]int{true: 70, false: messageEnd}[rewinds], diverging)
 		})
 	}
 }

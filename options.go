@@ -3,6 +3,7 @@ package specdec
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 
@@ -47,11 +48,16 @@ type Options struct {
 	MaxRunning int
 	// MaxWaiting is how many may wait before the next gets ErrBusy; 0 for any number.
 	MaxWaiting int
+	// MaxContext, if not 0, is the most tokens of a request, prompt and answer together.
+	MaxContext int
 	// PrefillRows is the most prompt tokens in one pass; 256 by default and 2,048 with CUDA, or a quarter of it
-	// beside requests that are decoding.
+	// beside requests that are decoding. A pass has fewer if so many would hold up other requests.
 	PrefillRows int
-	// PrefixBytes is the memory for states of earlier requests, which spare a prompt that starts like one that
-	// part of its prefill. The default is 512 MiB, and a negative value keeps none.
+	// StateBytes is the memory for the states of running requests, their drafter and the prefix cache. Requests wait
+	// or are preempted to stay within it, which never changes an answer. The default is most of what the device has left.
+	StateBytes int
+	// PrefixBytes is the part of it that states of earlier requests may take, which spare a prompt that starts like one
+	// that part of its prefill. The default is StateBytes if that is set and else 512 MiB. A negative value keeps none.
 	PrefixBytes int
 
 	// Progress, if set, is told how many bytes of a download have arrived. total is 0 if unknown.
@@ -76,14 +82,18 @@ func (o Options) withDefaults() (Options, error) {
 	for name, value := range map[string]int{
 		"Threads": o.Threads, "DraftWindow": o.DraftWindow, "DraftSink": o.DraftSink,
 		"MaxRunning": o.MaxRunning, "MaxWaiting": o.MaxWaiting, "PrefillRows": o.PrefillRows,
+		"MaxContext": o.MaxContext, "StateBytes": o.StateBytes,
 	} {
 		if value < 0 {
 			return o, fmt.Errorf("option %s is %d, but cannot be negative", name, value)
 		}
 	}
+	if o.MaxContext == 1 {
+		return o, errors.New("option MaxContext is 1, which leaves no room for an answer")
+	}
 	o.Draft = cmp.Or(o.Draft, DraftAuto)
 	o.MaxRunning = cmp.Or(o.MaxRunning, 32)
-	o.PrefixBytes = cmp.Or(o.PrefixBytes, 512<<20)
+	o.PrefixBytes = cmp.Or(o.PrefixBytes, o.StateBytes, 512<<20)
 	if o.Warn == nil {
 		o.Warn = func(string) {}
 	}

@@ -66,9 +66,11 @@ type Result struct {
 type Stats struct {
 	Rounds, Drafted, Accepted       int
 	DraftedByRound, AcceptedByRound []int
-	// ReusedTokens is how much of the prompt an earlier request had already run.
+	// ReusedTokens is how much of the prompt another request had already run. It stays 0 without a prefix cache.
 	ReusedTokens int
 
+	// Queued is the part of FirstToken that the request waited for its turn.
+	Queued time.Duration
 	// FirstToken is the time from the request's start to its first token, and Decode from there to its last.
 	FirstToken, Decode time.Duration
 	// Draft, Verify and Rollback are parts of Decode. Requests that share a round each count all of its time.

@@ -88,6 +88,9 @@ func (c *Cache) Begin(step Step) error {
 	return nil
 }
 
+// Cancel forgets a step that has begun but not run.
+func (c *Cache) Cancel() { c.step.Tokens = c.step.Tokens[:0] }
+
 func (c *Cache) checkStep(step Step) error {
 	switch {
 	case c.closed:

@@ -20,6 +20,7 @@ const (
 type handler interface {
 	State
 	memory() []backend.Buffer
+	footprint() Footprint
 	// reaches reports whether the state, now at length positions, still knows what it was at n.
 	reaches(n, length int) bool
 	fork(n int) (handler, error)
@@ -119,6 +120,22 @@ func (f *Factory) SetToken(c *Cache, token int32) {
 
 // Rewinds reports whether Fork can always go back to any position.
 func (f *Factory) Rewinds() bool { return !f.forgets }
+
+// Footprints has one for each state.
+func (f *Factory) Footprints() []Footprint {
+	c := f.New()
+	defer c.Close()
+	resets := slices.ContainsFunc(c.states, c.needsReset)
+	var footprints []Footprint
+	for _, state := range c.states {
+		footprint := state.(handler).footprint()
+		if resets { // The text then runs again into pages of its own, in chunks of any size.
+			footprint.Shared, footprint.Window = false, 0
+		}
+		footprints = append(footprints, footprint)
+	}
+	return footprints
+}
 
 // Owns reports whether c came from f.
 func (f *Factory) Owns(c *Cache) bool { return c.factory == f }

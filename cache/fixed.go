@@ -1,6 +1,9 @@
 package cache
 
-import "github.com/specdec/specdec/internal/backend"
+import (
+	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/paging"
+)
 
 // fixed is convolution or recurrent state, which cannot truncate. A pass advances it over the certain rows,
 // so that it is the round's checkpoint, and puts the guesses on a tape.
@@ -24,14 +27,12 @@ func (f *fixed) reserve(which, bytes int) error {
 	if bytes == 0 || old != nil && old.Bytes() >= bytes {
 		return nil
 	}
-	buffer, err := f.device.Alloc(bytes)
-	if err != nil {
-		return err
+	if old != nil {
+		old.Free() // Only a tape grows, and it is empty between steps.
 	}
-	if f.buffers[which] = buffer; old != nil {
-		old.Free()
-	}
-	return nil
+	buffer, err := paging.Alloc(f.device, bytes)
+	f.buffers[which] = buffer
+	return err
 }
 
 func (f *fixed) Replay(guesses []int) {
@@ -56,6 +57,10 @@ func (f *fixed) Close() {
 }
 
 func (f *fixed) memory() []backend.Buffer { return f.buffers[:] }
+
+func (f *fixed) footprint() Footprint {
+	return Footprint{FixedBytes: f.layout.StateBytes(), GuessBytes: f.layout.TapeBytes(1)}
+}
 
 func (f *fixed) reaches(n, length int) bool { return n == length }
 

@@ -50,6 +50,14 @@ func (p *paged) Close() {
 
 func (p *paged) memory() []backend.Buffer { return p.table.Pages() }
 
+func (p *paged) footprint() Footprint {
+	f := Footprint{PageBytes: p.pool.Bytes, Window: p.window, Shared: true}
+	if p.window > 0 {
+		f.FixedBytes = p.pool.Spares * p.pool.Bytes
+	}
+	return f
+}
+
 func (p *paged) reaches(n, _ int) bool { return p.firstVisible(n)/paging.Slots >= p.table.Oldest() }
 
 func (p *paged) fork(n int) (handler, error) {

@@ -100,6 +100,9 @@ func (d *device) Alloc(bytes int) (backend.Buffer, error) {
 	return block, nil
 }
 
+// Available implements backend.Finite.
+func (d *device) Available() (int, bool) { return d.heap.Available() }
+
 func (d *device) Write(dst backend.Tensor, values []float32) {
 	if d.closed {
 		return

@@ -6,6 +6,7 @@ package draft
 import (
 	"context"
 
+	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/capture"
 )
 
@@ -38,6 +39,8 @@ type Info struct {
 	Ranks int
 	// Remembers is whether its guesses depend on earlier requests. Its sessions must then be Scoped.
 	Remembers bool
+	// Footprints describe the memory of a session, unless that is slight.
+	Footprints []cache.Footprint
 }
 
 // A Session sees committed tokens only, so it never rolls back. Rounds may pass without a proposal.

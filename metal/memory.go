@@ -46,6 +46,14 @@ func (d *device) Alloc(bytes int) (backend.Buffer, error) {
 	return b, nil
 }
 
+// Available implements backend.Finite.
+func (d *device) Available() (int, bool) {
+	if d.gpu == nil {
+		return 0, false
+	}
+	return d.gpu.WorkingSet - d.allocated, true
+}
+
 func (d *device) alloc(bytes int) (*buffer, error) {
 	const cure, mebibyte = "use a smaller format or model, or the CPU", 1 << 20
 	switch {
@@ -54,11 +62,11 @@ func (d *device) alloc(bytes int) (*buffer, error) {
 	case bytes < 0 || bytes > d.gpu.MaxBuffer:
 		return nil, fmt.Errorf("a buffer of %d MiB is past the limit of %d MiB: %s", bytes/mebibyte, d.gpu.MaxBuffer/mebibyte, cure)
 	case d.allocated+bytes > d.gpu.WorkingSet:
-		return nil, fmt.Errorf("out of memory: macOS lets the GPU use %d MiB: %s", d.gpu.WorkingSet/mebibyte, cure)
+		return nil, fmt.Errorf("%w: macOS lets the GPU use %d MiB: %s", backend.ErrOutOfMemory, d.gpu.WorkingSet/mebibyte, cure)
 	}
 	memory, ok := d.gpu.NewBuffer(roundUp(max(bytes, 1), vectorBytes))
 	if !ok {
-		return nil, fmt.Errorf("out of memory with %d MiB in use: %s", d.allocated/mebibyte, cure)
+		return nil, fmt.Errorf("%w with %d MiB in use: %s", backend.ErrOutOfMemory, d.allocated/mebibyte, cure)
 	}
 	b := &buffer{Buffer: memory, device: d, bytes: bytes}
 	d.live[b] = struct{}{}

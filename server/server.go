@@ -37,6 +37,8 @@ type Options struct {
 	MaxChoices int
 	// Drain is how long Serve lets running requests finish; 30 seconds by default.
 	Drain time.Duration
+	// Stall is how long a round may last before /health reports that it hangs; 30 seconds by default.
+	Stall time.Duration
 	// Defaults gives what a request leaves unsaid: MaxTokens, Sampling but for its Seed, Speculation and
 	// TemplateVariables. The zero value is greedy, whereas OpenAI's default is a Temperature of 1.
 	Defaults specdec.Request

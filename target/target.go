@@ -9,7 +9,12 @@ import (
 
 	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/capture"
+	"github.com/specdec/specdec/internal/backend"
 )
+
+// ErrOutOfMemory is inside the error of a device that could not get memory. A Target or a drafter of your own may
+// return it too. An Engine then frees memory and tries again, with new sequences in place of those that were running.
+var ErrOutOfMemory = backend.ErrOutOfMemory
 
 // A Target is a language model. One goroutine uses a Target and its sequences at a time.
 //
@@ -35,6 +40,9 @@ type Info struct {
 	MaxRows int
 	// Trees is whether rows may branch. Otherwise a row's parent is always the row before it.
 	Trees bool
+	// Footprints describe the memory of a sequence's states. Without them, an Engine cannot foresee what running
+	// requests take, and learns of a shortage only by ErrOutOfMemory.
+	Footprints []cache.Footprint
 }
 
 // A Head lends a Target's embedding and output head to drafters that have none, as DFlash drafters do.

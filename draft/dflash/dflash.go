@@ -128,7 +128,7 @@ func (o Options) check() error {
 
 // Info describes the drafter.
 func (d *Drafter) Info() draft.Info {
-	return draft.Info{Name: d.name, Layers: slices.Clone(d.layers), Block: 1 + d.config.guesses()}
+	return draft.Info{Name: d.name, Layers: slices.Clone(d.layers), Block: 1 + d.config.guesses(), Footprints: d.footprints()}
 }
 
 // UnknownKeys lists the keys of the checkpoint's dflash_config that New has ignored. If one of them shaped the

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/capture"
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/internal/check"
@@ -25,6 +26,22 @@ type session struct {
 	last    proposal
 	rare    rareTokens
 	closed  bool
+}
+
+// footprints count a page's captures and its keys and values, since a session may have either.
+func (d *Drafter) footprints() []cache.Footprint {
+	taps := cache.Footprint{PageBytes: d.pages.taps.Bytes, Window: backlog + 2*pageSlots, Shared: true}
+	kv := cache.Footprint{PageBytes: d.pages.kv.Bytes, Shared: true}
+	// A fork copies its last page at once, and a block reaches past the text.
+	taps.FixedBytes, kv.FixedBytes = taps.PageBytes, paging.Count(d.config.Block)*kv.PageBytes
+	if o := d.options; o.Window > 0 {
+		taps.Window = backlog + o.Window + o.Sink + 1
+		kv.Window = taps.Window
+	}
+	if sink := d.options.Sink; sink > 0 {
+		kv.FixedBytes += taps.PageBytes + kv.PageBytes + sink*d.model.projectedWidth()*backend.ElementBytes
+	}
+	return []cache.Footprint{taps, kv}
 }
 
 // page returns the one that holds a position.

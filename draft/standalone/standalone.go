@@ -61,7 +61,22 @@ func New(small, t target.Target) (*Drafter, error) {
 }
 
 // Info describes the drafter.
-func (d *Drafter) Info() draft.Info { return draft.Info{Name: "standalone", Block: block} }
+func (d *Drafter) Info() draft.Info {
+	footprints := slices.Clone(d.info.Footprints)
+	for i := range footprints {
+		// Guesses run on a fork. Sessions run their tokens late, so forks may each run the same ones.
+		f := &footprints[i]
+		if !f.Shared {
+			f.PageBytes *= 2
+		}
+		f.FixedBytes, f.GuessBytes = 2*f.FixedBytes+3*f.PageBytes, 0
+		if f.Window > 0 {
+			f.Window += d.info.MaxRows
+		}
+		f.Shared = false
+	}
+	return draft.Info{Name: "standalone", Block: block, Footprints: footprints}
+}
 
 // NewSession starts an empty history.
 func (d *Drafter) NewSession() (draft.Session, error) { return &session{drafter: d}, nil }

@@ -2,12 +2,14 @@ package decode
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/internal/exec"
 	"github.com/specdec/specdec/internal/sample"
+	"github.com/specdec/specdec/target"
 )
 
 // accept is the one rule at every temperature: choose the target's token, and go on while a guess equals it.
@@ -121,6 +123,11 @@ func (l *Loop) deliverCaptures(m *member, result exec.Result) error {
 			return fmt.Errorf("the target did not capture what the drafter needs: %w", err)
 		}
 		err = m.state.Session.Commit(m.Tokens[m.position:][:len(rows)], states)
+	}
+	if errors.Is(err, target.ErrOutOfMemory) { // The answer needs no drafter.
+		m.dropSession()
+		l.evictHalf()
+		err = nil
 	}
 	return cmp.Or(result.CapturesErr(), err)
 }

@@ -24,10 +24,10 @@ func (s *simulation) decoder(t *testing.T, drafter draft.Drafter) *Loop {
 // so that the batch keeps changing and many rounds also run a prompt.
 func serve(t *testing.T, d *Loop, requests, clients int, speculation Speculation) float64 {
 	start, tokens := d.Now(), 0
-	for started := 0; started < requests || d.Running() > 0; {
-		for ; started < requests && d.Running() < clients; started++ {
+	for started := 0; started < requests || d.Unfinished() > 0; {
+		for ; started < requests && d.Unfinished() < clients; started++ {
 			length := 100 + started*37%120
-			require.NoError(t, d.Admit(d.NewGeneration(Request{Prompt: make([]int32, 60+started*13%90), MaxTokens: length, Speculation: speculation})))
+			require.NoError(t, d.Add(d.NewGeneration(Request{Prompt: make([]int32, 60+started*13%90), MaxTokens: length, Speculation: speculation})))
 			tokens += length
 		}
 		require.NoError(t, d.Round(t.Context()))

@@ -117,9 +117,9 @@ func (s *simulation) speed(t *testing.T, clients int, speculation Speculation) f
 	const tokens = 1500
 	d := s.decoder(t, s)
 	for client := range clients {
-		require.NoError(t, d.Admit(d.NewGeneration(Request{Prompt: make([]int32, 1+7*client), MaxTokens: tokens, Speculation: speculation})))
+		require.NoError(t, d.Add(d.NewGeneration(Request{Prompt: make([]int32, 1+7*client), MaxTokens: tokens, Speculation: speculation})))
 	}
-	for d.Running() > 0 {
+	for d.Unfinished() > 0 {
 		require.NoError(t, d.Round(t.Context()))
 	}
 	return float64(clients*tokens) / s.clock.Sub(time.Time{}).Seconds()

@@ -69,6 +69,7 @@ type Generation struct {
 	limit      int // of len(Tokens)
 	firstToken time.Time
 
+	place
 	state     prefix.State
 	committed int // how many tokens the state holds
 	reported  int // the most that it has ever held; their captures and log-probabilities are given out
@@ -94,7 +95,7 @@ type Stats struct {
 	Rounds, Drafted, Accepted       int
 	DraftedByRound, AcceptedByRound []int
 	ReusedTokens                    int
-	FirstToken, Decode              time.Duration
+	Queued, FirstToken, Decode      time.Duration
 	Draft, Verify, Rollback         time.Duration
 }
 

@@ -76,12 +76,12 @@ func TestAnObserverSeesEachOfItsRowsOnBothExecutors(t *testing.T) {
 				Prompt: []int32{1, 17, 80, 5, int32(i)}, MaxTokens: 8, IgnoreEnd: true, Speculation: speculation,
 				WantPromptLogprobs: i%2 == 0,
 			})
-			require.NoError(t, l.Admit(g))
+			require.NoError(t, l.Add(g))
 			if !speculation.off() {
 				observed = append(observed, g)
 			}
 		}
-		for l.Running() > 0 {
+		for l.Unfinished() > 0 {
 			require.NoError(t, l.Round(t.Context()))
 		}
 		for _, g := range observed {
@@ -180,7 +180,7 @@ func (m mute) Info() draft.Info { return draft.Info{Name: "mute", Ranks: m.ranks
 func TestADrafterThatCannotObserveIsRefused(t *testing.T) {
 	s := &simulation{}
 	l := s.decoder(t, mute{s, 1})
-	require.ErrorContains(t, l.Admit(l.NewGeneration(cardRequest(1))), "no draft.Observer")
+	require.ErrorContains(t, l.Add(l.NewGeneration(cardRequest(1))), "no draft.Observer")
 	_, err := New(Config{Target: zeros{s}, Drafter: mute{s, draft.MaxRanks + 1}})
 	require.ErrorContains(t, err, "the limit is 64")
 }

@@ -2,9 +2,11 @@ package decode
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/specdec/specdec/internal/exec"
+	"github.com/specdec/specdec/internal/paging"
 )
 
 // A pipeline keeps a device busy while nobody drafts. A round then queues the next one's pass, on tokens that the
@@ -59,9 +61,17 @@ func (l *Loop) runAhead(ctx context.Context, result exec.Result) (err error) {
 	for i := range members {
 		p.next.join(members[i].Generation, 1, true)
 	}
+	if !l.reserve(&p.next) {
+		p.next.reset() // The next round will make room.
+		return nil
+	}
 	batch := p.next.layOut(l.DraftInfo.Layers)
 	batch.After = result
 	p.queued, err = l.executor.Start(ctx, batch)
+	if errors.Is(err, paging.ErrNoRoom) {
+		p.next.reset()
+		return nil
+	}
 	return err
 }
 

@@ -84,7 +84,7 @@ func (d *diary) Close()                          {}
 // finish runs a request, and calls between after each round.
 func finish(t *testing.T, l *Loop, request Request, between func(*Generation)) *Generation {
 	g := l.NewGeneration(request)
-	require.NoError(t, l.Admit(g))
+	require.NoError(t, l.Add(g))
 	for !g.Done {
 		require.NoError(t, l.Round(t.Context()))
 		between(g)

@@ -30,24 +30,21 @@ func TestAPreemptedRequestGivesTheSameBits(t *testing.T) {
 			model, card := openOnCard(t, name, rollback)
 			random, alone, busy := rand.New(rand.NewPCG(seed, 0)), loopOn(t, card, model, nil), loopOn(t, card, model, ngram.New(ngram.Options{}))
 			busy.PrefillRows, busy.prefixes.Budget = 16, busy.prefixes.Budget*int(seed/6)
-			var all, waiting []*Generation
+			var all []*Generation
 			for range 3 {
 				all = append(all, busy.NewGeneration(randomRequest(random)))
 			}
-			preempted := 0
-			for waiting = slices.Clone(all); len(waiting)+busy.Running() > 0; {
-				if len(waiting) > 0 && random.IntN(4) == 0 {
-					require.NoError(t, busy.Admit(waiting[0]))
-					waiting = waiting[1:]
+			for late := slices.Clone(all); len(late)+busy.Unfinished() > 0; {
+				if len(late) > 0 && random.IntN(4) == 0 {
+					require.NoError(t, busy.Add(late[0]))
+					late = late[1:]
 				}
 				require.NoError(t, busy.Round(t.Context()))
-				if busy.Running() > 0 && random.IntN(10) == 0 {
-					g := busy.running[random.IntN(busy.Running())]
-					busy.Preempt(g)
-					waiting, preempted = append(waiting, g), preempted+1
+				if len(busy.running) > 0 && random.IntN(10) == 0 {
+					busy.preempt(busy.running[random.IntN(len(busy.running))], true)
 				}
 			}
-			require.Positive(t, preempted)
+			require.Positive(t, busy.preemptions)
 			for _, got := range all {
 				want := finish(t, alone, got.Request, func(*Generation) {})
 				require.NoError(t, got.Err)

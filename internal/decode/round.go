@@ -19,21 +19,28 @@ type round struct {
 	ctx, detachedCtx context.Context
 	captureRows      []int
 	top              []sample.Candidate
+	chunks           []chunk
 }
 
 // Round advances the running Generations by one pass of the target. Plain decoding is a round with an empty draft.
 //
-// If ctx has ended, nothing changes. Any other error has ended the Generations in the pass.
+// If ctx has ended, nothing changes. Any other error has ended the Generations in the pass. A round that runs out of
+// memory frees some and advances nothing; it is an error only when one Generation is left and nothing more can be freed.
 // An error that concerns one Generation alone is only in its Err.
 func (l *Loop) Round(ctx context.Context) error {
-	if err := ctx.Err(); err != nil || len(l.running) == 0 {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
+	l.admit()
+	l.shed()
 	r := &l.round
 	ctx = r.detach(ctx)
 	queued := l.pipeline.adopt(&r.pass)
 	if queued == nil {
 		l.schedule(&r.pass)
+	}
+	if len(r.members) == 0 {
+		return nil
 	}
 
 	start := l.Now()
@@ -97,16 +104,18 @@ func (l *Loop) verify(ctx context.Context, result exec.Result) (_ exec.Result, e
 }
 
 func (l *Loop) failRound(err error) error {
+	if l.survive(err) {
+		return nil
+	}
 	for i := range l.round.members {
 		l.fail(l.round.members[i].Generation, err)
 	}
 	return err
 }
 
-// measure tells the controllers what the round cost. The period is all the time since the last round but the draft's.
+// measure tells the pacer and the controllers what the round cost. The period is all the time since the last round but the draft's.
 func (l *Loop) measure(queued bool, verifying, rollback, period time.Duration) {
-	warming := l.executor.Warming()
-	if warming || l.round.prefill {
+	if l.executor.Warming() {
 		return
 	}
 	overhead := rollback
@@ -115,6 +124,11 @@ func (l *Loop) measure(queued bool, verifying, rollback, period time.Duration) {
 	} else if l.couldRunAhead() {
 		overhead = period - verifying // A plain round would hide this behind the next pass.
 	}
+	l.pacer.measure(&l.round.pass, verifying)
+	if l.round.prefill {
+		return
+	}
+	l.watchLoad()
 	rows := l.round.rows
 	for i := range l.round.members {
 		rows += l.round.members[i].guesses
@@ -148,12 +162,10 @@ func (l *Loop) advance(m *member, now time.Time) {
 	if m.endsText && !m.decodes {
 		g.firstToken, g.Stats.FirstToken = now, now.Sub(g.Started)
 	}
-	switch {
-	case g.Finish != "":
+	if g.Finish != "" {
+		l.noteCut(g)
 		l.end(g, nil, true)
-	case !m.decodes && g.committed == l.checkpoint(g):
-		if fork, ok := g.state.Fork(g.committed); ok {
-			l.prefixes.Keep(g.Salt, g.Tokens[:g.committed], fork)
-		}
+	} else if !m.decodes {
+		l.checkpoint(g)
 	}
 }

@@ -1,10 +1,13 @@
 package decode
 
 import (
+	"cmp"
+	"fmt"
 	"math"
 	"slices"
 
 	"github.com/specdec/specdec/draft"
+	"github.com/specdec/specdec/internal/decode/budget"
 	"github.com/specdec/specdec/internal/exec"
 	"github.com/specdec/specdec/target"
 )
@@ -59,45 +62,80 @@ func (l *Loop) maxRows() int {
 	return math.MaxInt32
 }
 
-// schedule gives a row to each Generation that is decoding, and a chunk of rows to the oldest prompts.
+// schedule fills a pass that fits the budget. It is empty if the last running Generation had to give way.
 func (l *Loop) schedule(p *pass) {
-	p.reset()
-	for _, g := range l.running {
-		if g.decoding() && p.rows < l.maxRows() {
-			p.join(g, 1, true)
+	for l.assign(p); !l.reserve(p); l.assign(p) {
+		if !l.giveWay() {
+			l.fail(l.running[0], fmt.Errorf("%w: its states outgrew the %s for them", target.ErrOutOfMemory, budget.Mebibytes(l.StateBytes)))
 		}
-	}
-	room := l.PrefillRows
-	if p.rows > 0 {
-		room = (room + 3) / 4 // Running answers wait for the whole pass.
-	}
-	room = min(room, l.maxRows()-p.rows)
-	for _, g := range l.running {
-		if g.decoding() || room == 0 {
-			continue
-		}
-		rows := min(room, g.prefillEnd()-g.committed)
-		if checkpoint := l.checkpoint(g); checkpoint > g.committed {
-			rows = min(rows, checkpoint-g.committed)
-		}
-		if g.WantPromptLogprobs {
-			rows = min(rows, promptLogitRows)
-		}
-		p.join(g, rows, false)
-		room -= rows
 	}
 }
 
-// checkpoint is the length at which a prompt's state is kept for later texts, or 0 for never. A state that cannot
-// rewind stops a token short, since the same prompt must run its last token again.
-func (l *Loop) checkpoint(g *Generation) int {
-	switch {
-	case l.prefixes.Budget <= 0 || !g.state.Forkable():
-		return 0
-	case l.traits.Rewinds:
-		return len(g.Prompt)
+// assign gives a row to each Generation that is decoding, and shares what time is left among the prompts.
+func (l *Loop) assign(p *pass) {
+	p.reset()
+	chunks := l.round.chunks[:0]
+	for _, g := range l.running {
+		if !g.decoding() {
+			chunks = append(chunks, chunk{Generation: g})
+		} else if p.rows < l.maxRows() {
+			p.join(g, 1, true)
+		}
 	}
-	return len(g.Prompt) - 1
+	l.round.chunks = chunks
+	if len(chunks) == 0 || l.pacer.skips(p.rows) {
+		return
+	}
+	// The oldest has half, so that it cannot starve. The rest goes to the shortest first, which are soonest done.
+	left := l.prefillAllowance(p.rows, chunks[0].Generation)
+	half := allowance{(left.rows + 1) / 2, left.seconds / 2}
+	left.rows, left.seconds = left.rows-half.rows, half.seconds
+	l.extend(&chunks[0], &half)
+	left.rows, left.seconds = left.rows+half.rows, left.seconds+half.seconds
+	slices.SortStableFunc(chunks, func(a, b chunk) int { return cmp.Compare(a.prefillEnd()-a.committed, b.prefillEnd()-b.committed) })
+	for i := range chunks {
+		l.extend(&chunks[i], &left)
+		if chunks[i].rows > 0 {
+			p.join(chunks[i].Generation, chunks[i].rows, false)
+		}
+	}
+}
+
+// A chunk is the rows of a prompt in one pass.
+type chunk struct {
+	*Generation
+	rows int
+}
+
+// An allowance is what a pass can still give to prompts.
+type allowance struct {
+	rows    int
+	seconds float64
+}
+
+func (l *Loop) prefillAllowance(answers int, oldest *Generation) allowance {
+	rows := l.PrefillRows
+	if answers > 0 {
+		rows = (rows + 3) / 4
+	}
+	if l.caution.until != nil {
+		rows = min(rows, l.caution.prefillRows)
+	}
+	// A long prompt must not hold up newcomers for want of a measurement, so a small chunk makes one.
+	if l.Newcomers && l.pacer.least == 0 && oldest.committed == 0 && oldest.prefillEnd() > l.PrefillRows {
+		rows = min(rows, fewestRows)
+	}
+	seconds := max(l.pacer.allowance(answers, l.Newcomers), (fewestRows+0.5)*l.pacer.rowCost(oldest.committed))
+	return allowance{min(rows, l.maxRows()-answers), seconds}
+}
+
+// extend adds as many rows to a chunk as an allowance pays for.
+func (l *Loop) extend(c *chunk, from *allowance) {
+	rows, cost := min(from.rows, c.chunkEnd()-c.committed-c.rows), l.pacer.rowCost(c.committed)
+	if float64(rows)*cost > from.seconds {
+		rows = int(from.seconds / cost)
+	}
+	c.rows, from.rows, from.seconds = c.rows+rows, from.rows-rows, from.seconds-float64(rows)*cost
 }
 
 // layOut turns the members into a batch, which captures the layers that their drafter and their callers want.

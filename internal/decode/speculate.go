@@ -46,6 +46,9 @@ func (s *speculator) resting() bool {
 	return s.controller.Resting() && (s.standIn == nil || s.standInController.Resting())
 }
 
+// winning reports whether the last verdict on either way to draft was a gain.
+func (s *speculator) winning() bool { return s.controller.Winning() || s.standInController.Winning() }
+
 func (s *speculator) measure(rows int, verifying, overhead time.Duration) {
 	s.controller.Measure(rows, verifying, overhead)
 	s.standInController.Measure(rows, verifying, overhead)
@@ -57,7 +60,7 @@ func (l *Loop) speculate(ctx context.Context, open bool) error {
 	s, allowance := &l.speculator, l.allowance()
 	s.requests, s.askers = s.requests[:0], s.askers[:0]
 	for i := range l.round.members {
-		if m := &l.round.members[i]; open && m.drafts() {
+		if m := &l.round.members[i]; open && m.drafts() && !l.caution.noGuesses {
 			if request := l.draftRequest(m, allowance); request.Guesses > 0 {
 				s.requests, s.askers = append(s.requests, request), append(s.askers, m)
 			}
@@ -73,7 +76,11 @@ func (l *Loop) speculate(ctx context.Context, open bool) error {
 	if err := propose(ctx, s.requests); err != nil {
 		return err
 	}
-	return l.cut(l.Now().Sub(start))
+	if err := l.cut(l.Now().Sub(start)); err != nil {
+		return err
+	}
+	l.reserveGuesses(&l.round.pass)
+	return nil
 }
 
 func (g *Generation) drafts() bool {

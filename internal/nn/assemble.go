@@ -37,6 +37,7 @@ func New(s load.Scope, c *load.Config, blocks []layers.Block, finalNorm backend.
 	if err := s.Finish(); err != nil {
 		return nil, err
 	}
+	inner.info.Footprints = inner.caches.Footprints()
 	return &Model{Inner: inner, head: layers.Linear{Weights: head}, loader: s.Loader, side: layers.Pass{Backend: s.Device}}, nil
 }
 

@@ -77,7 +77,9 @@ func (m *Inner) checkRows(rows []target.Row) error {
 func (m *Inner) catchUp(rows []target.Row) error {
 	for _, row := range rows {
 		if s := row.Sequence.(*sequence); s.rerun != nil {
+			before := s.cache.Len()
 			if err := m.prefill(s, s.rerun, nil, nil); err != nil {
+				s.rerun = s.rerun[s.cache.Len()-before:]
 				return err
 			}
 			s.rerun = nil
@@ -86,7 +88,7 @@ func (m *Inner) catchUp(rows []target.Row) error {
 	return nil
 }
 
-// begin prepares the inputs, and each sequence's states and span.
+// begin prepares the inputs, and each sequence's states and span. If it fails, no sequence has begun.
 func (m *Inner) begin(rows []target.Row) error {
 	if m.closed {
 		return errClosed
@@ -99,6 +101,9 @@ func (m *Inner) begin(rows []target.Row) error {
 		m.readStep(rows, first)
 		c := rows[first].Sequence.(*sequence).cache
 		if err := c.Begin(m.step); err != nil {
+			for _, begun := range m.spans {
+				rows[begun.First].Sequence.(*sequence).cache.Cancel()
+			}
 			return err
 		}
 		m.spans = slices.Grow(m.spans, 1)[:len(m.spans)+1] // keeps the old span's slices

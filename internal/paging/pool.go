@@ -1,6 +1,23 @@
 package paging
 
-import "github.com/specdec/specdec/internal/backend"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/specdec/specdec/internal/backend"
+)
+
+// ErrNoRoom is inside the error of a state that could not grow. Every state is then as good as it was.
+var ErrNoRoom = errors.New("a state could not grow")
+
+// Alloc returns a zeroed buffer for a state.
+func Alloc(device backend.Memory, bytes int) (backend.Buffer, error) {
+	buffer, err := device.Alloc(bytes)
+	if errors.Is(err, backend.ErrOutOfMemory) {
+		return nil, fmt.Errorf("%w: %w", ErrNoRoom, err)
+	}
+	return buffer, err
+}
 
 // A Pool is a Store of device buffers of one size. It keeps a few that are freed, with their stale contents.
 type Pool struct {
@@ -14,7 +31,7 @@ type Pool struct {
 // New implements Store.
 func (p *Pool) New() (backend.Buffer, error) {
 	if len(p.free) == 0 {
-		return p.Device.Alloc(p.Bytes)
+		return Alloc(p.Device, p.Bytes)
 	}
 	buffer := p.free[len(p.free)-1]
 	p.free = p.free[:len(p.free)-1]

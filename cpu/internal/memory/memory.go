@@ -4,6 +4,8 @@ package memory
 import (
 	"fmt"
 	"unsafe"
+
+	"github.com/specdec/specdec/internal/backend"
 )
 
 const (
@@ -63,9 +65,9 @@ func newMapping(bytes int) (*mapping, error) {
 	if bytes < 0 || size < 0 {
 		return nil, fmt.Errorf("cannot allocate %d bytes", bytes)
 	}
-	whole, err := reserve(size)
+	whole, err := reserveLeavingRoom(size)
 	if err != nil {
-		return nil, fmt.Errorf("out of memory for %d MiB more: try a smaller model, format or context: %w", bytes>>20, err)
+		return nil, fmt.Errorf("%w for %d MiB more: try a smaller model, format or context: %w", backend.ErrOutOfMemory, (bytes+1<<20-1)>>20, err)
 	}
 	m := &mapping{whole: whole, unused: whole}
 	if bytes >= hugePage {
@@ -73,6 +75,17 @@ func newMapping(bytes int) (*mapping, error) {
 		preferHugePages(m.unused[:bytes/hugePage*hugePage])
 	}
 	return m, nil
+}
+
+// reserveLeavingRoom fails before the process's limit is reached, since Go's own heap cannot survive that.
+func reserveLeavingRoom(bytes int) ([]byte, error) {
+	const room = 8 << 20
+	probe, err := reserve(room)
+	if err != nil {
+		return nil, err
+	}
+	defer release(probe)
+	return reserve(bytes)
 }
 
 func (h *Heap) cut(m *mapping, bytes int) *Block {

@@ -2,6 +2,7 @@
 package gputest
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -25,8 +26,16 @@ type Card struct {
 	// FloatsRead counts the values that have come to the host. ReadErr, if set, fails each such read.
 	FloatsRead int
 	ReadErr    error
+	// Rows counts those of all passes, without padding.
+	Rows int
+	// Free, if not 0, is what the Card says is available.
+	Free int
+	// Refuse, if set, is asked before each allocation.
+	Refuse func(bytes int) bool
 
-	warming bool
+	warming               bool
+	watched               []backend.Buffer
+	watchBelow, peakBytes int
 }
 
 // New returns a Card that is closed with the test.
@@ -39,6 +48,44 @@ func New(tb testing.TB) *Card {
 
 // Device is the Card as models take it.
 func (c *Card) Device() *target.Device { return opaque.New[target.Device](backend.NewHandle(c)) }
+
+// Available implements backend.Finite.
+func (c *Card) Available() (int, bool) { return c.Free, c.Free > 0 }
+
+// Alloc implements backend.Memory.
+func (c *Card) Alloc(bytes int) (backend.Buffer, error) {
+	if c.Refuse != nil && c.Refuse(bytes) {
+		return nil, fmt.Errorf("%w for %d bytes", backend.ErrOutOfMemory, bytes)
+	}
+	buffer, err := c.Backend.Alloc(bytes)
+	if err == nil && bytes < c.watchBelow {
+		c.watched = append(c.watched, buffer)
+		c.peakBytes = max(c.peakBytes, c.LiveBytes())
+	}
+	return buffer, err
+}
+
+// Watch has LiveBytes and PeakBytes count the buffers below some size that are allocated from now on.
+func (c *Card) Watch(below int) { c.watchBelow = below }
+
+// LiveBytes is the size of the watched buffers that are not freed.
+func (c *Card) LiveBytes() (bytes int) {
+	for _, buffer := range c.watched {
+		bytes += buffer.Bytes() // The CPU's are empty once freed.
+	}
+	return bytes
+}
+
+// PeakBytes is the most that LiveBytes has been.
+func (c *Card) PeakBytes() int { return c.peakBytes }
+
+// Begin implements backend.Operations.
+func (c *Card) Begin(spans []backend.Span) {
+	for _, span := range spans {
+		c.Rows += len(span.Parents)
+	}
+	c.Backend.Begin(spans)
+}
 
 // Buckets implements backend.Static.
 func (c *Card) Buckets() []int { return []int{1, 4, 16, 64, 256} }

@@ -45,6 +45,7 @@ type Controller struct {
 	winning       bool    // the drafter's last verdict
 	strikes       int     // losing verdicts in a row
 	loss          float64 // of those rounds, in plain steps
+	lostTrials    int     // in a row, each followed by a rest
 	tokens, spent float64 // expected of recent drafted rounds
 	width         float64 // the guesses that a sequence got in them
 	plan          plan

@@ -4,6 +4,7 @@ import "math"
 
 const (
 	probeBudget  = 0.015 // the share of time that a losing drafter may take, to show that it has recovered
+	patience     = 2     // lost trials in a row, after which it gets half of that share
 	longestRest  = 512   // rounds, for one sequence
 	foreseenRest = 32    // rounds for each sequence, after a forecast of a loss
 	restMemory   = 0.98  // what is left of the running rate's weight after a round of rest
@@ -21,6 +22,12 @@ const (
 
 // Resting reports whether the next round's Guesses will be 0, unless the load changes.
 func (c *Controller) Resting() bool { return c.rest > 1 && !c.checksAt(c.rest-1) }
+
+// RestLeft is the number of rounds until the drafter's next trial, unless the load changes.
+func (c *Controller) RestLeft() int { return c.rest }
+
+// Winning reports whether the last verdict at this load was that drafting pays.
+func (c *Controller) Winning() bool { return c.winning }
 
 // checksAt reports whether a drafter that improves is asked for a draft with that many rounds of rest left.
 // Unless the draft is promising, none of it is verified, so that a check costs only the draft.
@@ -58,7 +65,7 @@ func (c *Controller) noteLoad(sequences int) {
 	if sequences > c.load {
 		c.width *= math.Sqrt(float64(max(1, c.load)) / float64(sequences))
 	}
-	c.load, c.tokens, c.spent, c.strikes, c.loss = sequences, 0, 0, 0, 0
+	c.load, c.tokens, c.spent, c.strikes, c.loss, c.lostTrials = sequences, 0, 0, 0, 0, 0
 	rate, known := c.history.forecast(sequences, &c.pass)
 	c.winning = known && rate > c.wanted(sequences)
 	switch {
@@ -93,7 +100,7 @@ func (c *Controller) judge(verifying, overhead float64) {
 	rate, wanted := c.tokens/c.spent, c.wanted(p.fixed)
 	c.winning = rate > wanted
 	if c.winning {
-		c.strikes, c.loss = 0, 0
+		c.strikes, c.loss, c.lostTrials = 0, 0, 0
 		if rate < closeWin*wanted && c.round-c.rested > plainEvery {
 			c.rest = plainRounds
 		}
@@ -111,7 +118,10 @@ func (c *Controller) judge(verifying, overhead float64) {
 	if evident {
 		c.rest = int(float64(c.rest) * min(math.Sqrt(float64(c.sequences)), 4))
 	}
-	c.strikes, c.loss = 0, 0
+	c.strikes, c.loss, c.lostTrials = 0, 0, c.lostTrials+1
+	if c.lostTrials >= patience {
+		c.rest *= 2
+	}
 	if c.round-c.rested > plainEvery {
 		c.rest = max(c.rest, plainRounds)
 	}

@@ -5,120 +5,118 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/specdec/specdec/draft"
-	"github.com/specdec/specdec/target"
+	"github.com/specdec/specdec/internal/decode/budget"
+	"github.com/specdec/specdec/internal/paging"
 )
 
 // maxEntries bounds the time of a search when states are tiny.
 const maxEntries = 1024
 
-// A State is what a target and a drafter know of one text.
-type State struct {
-	Sequence target.Sequence
-	Session  draft.Session // nil without a drafter
-}
-
-// Close frees both parts.
-func (s State) Close() {
-	if s.Sequence != nil {
-		s.Sequence.Close()
-	}
-	if s.Session != nil {
-		s.Session.Close()
-	}
-}
-
-// Forkable reports whether the state can serve again.
-func (s State) Forkable() bool {
-	_, sequence := s.Sequence.(target.Forker)
-	_, session := s.Session.(draft.Forker)
-	return sequence && (session || s.Session == nil)
-}
-
-// Fork returns the state after its first n tokens, if it can go back that far. A fork that fails, as for lack
-// of memory, only loses the reuse.
-func (s State) Fork(n int) (State, bool) {
-	sequence, err := s.Sequence.(target.Forker).Fork(n)
-	if sequence == nil || err != nil {
-		return State{}, false
-	}
-	fork := State{Sequence: sequence}
-	if s.Session != nil {
-		fork.Session, err = s.Session.(draft.Forker).Fork(n)
-		if fork.Session == nil || err != nil {
-			sequence.Close()
-			return State{}, false
-		}
-	}
-	return fork, true
-}
-
-func (s State) bytes() int {
-	bytes := s.Sequence.(target.Forker).Bytes()
-	if s.Session != nil {
-		bytes += s.Session.(draft.Forker).Bytes()
-	}
-	return bytes
-}
-
-// A Store keeps states within a budget, and drops the one that was used longest ago.
-type Store struct {
-	Budget  int      // in bytes; a page that two states share counts twice
-	entries []*entry // oldest first
-	bytes   int
-}
-
-type entry struct {
+// A Text is some tokens and the state after them. Only a text with the same salt may use it.
+type Text struct {
+	Salt   string
+	Tokens []int32
 	State
-	salt   string
-	tokens []int32
-	size   int
-	shared int // with the prompt in hand
 }
 
-// Keep takes over the state after tokens. Only a text with the same salt finds it again.
-func (s *Store) Keep(salt string, tokens []int32, state State) {
-	if !state.Forkable() || len(tokens) == 0 || state.bytes() > s.Budget {
-		state.Close()
+// Shares is how many leading tokens the Text could spare another.
+func (t *Text) Shares(salt string, tokens []int32, withSession bool) int {
+	if t.Salt != salt || withSession && t.Session == nil || !t.Forkable() {
+		return 0
+	}
+	n := 0
+	for n < min(len(t.Tokens), len(tokens)) && t.Tokens[n] == tokens[n] {
+		n++
+	}
+	return n
+}
+
+// A Store keeps Texts within a budget, and gives up the one that was used longest ago.
+type Store struct {
+	Budget int // for the Ledger's kept bytes
+	Limit  int // for its total
+	Ledger *budget.Ledger
+	// Rewinds is whether states can go back to any position, so that one can be given up in part.
+	Rewinds bool
+
+	entries []*Text // oldest first
+}
+
+// Keep takes over a Text's state, and copies its tokens.
+func (s *Store) Keep(t Text) {
+	if !t.Forkable() || len(t.Tokens) == 0 {
+		t.Close()
 		return
 	}
-	if twin := slices.IndexFunc(s.entries, func(e *entry) bool {
-		return e.salt == salt && (e.Session == nil) == (state.Session == nil) && slices.Equal(e.tokens, tokens)
+	t.keep()
+	if t.Claim.Bytes() > s.Budget {
+		t.Close()
+		return
+	}
+	if twin := slices.IndexFunc(s.entries, func(e *Text) bool {
+		return e.Salt == t.Salt && (e.Session == nil) == (t.Session == nil) && slices.Equal(e.Tokens, t.Tokens)
 	}); twin >= 0 {
 		s.drop(twin)
 	}
-	kept := &entry{State: state, salt: salt, tokens: slices.Clone(tokens), size: state.bytes()}
-	s.entries, s.bytes = append(s.entries, kept), s.bytes+kept.size
-	for s.bytes > s.Budget || len(s.entries) > maxEntries {
-		s.drop(0)
+	t.Tokens = slices.Clone(t.Tokens)
+	s.entries = append(s.entries, &t)
+	// The total rises only if a state has no footprints, and so has just been measured.
+	for len(s.entries) > 0 && (s.Ledger.Kept > s.Budget || s.Ledger.Total > s.Limit || len(s.entries) > maxEntries) {
+		s.Evict()
 	}
 }
 
-// Find returns a new state for the longest start of tokens that it can, and that start's length, or 0.
-func (s *Store) Find(salt string, tokens []int32, withSession bool) (State, int) {
-	var matches []*entry
-	for _, e := range slices.Backward(s.entries) {
-		if e.salt != salt || e.Session == nil && withSession {
-			continue
-		}
-		e.shared = commonLength(e.tokens, tokens)
-		if e.shared > 0 {
-			matches = append(matches, e)
+// A Match is a new state for the start of a text.
+type Match struct {
+	State
+	Length int // 0 if there is no state
+	// Longest is the longest start that some Text has, even if its state could not go back there.
+	Longest int
+}
+
+// Find matches the longest start of tokens that it can, among its own Texts and some that are running.
+func (s *Store) Find(salt string, tokens []int32, withSession bool, running []*Text) (m Match) {
+	type candidate struct {
+		*Text
+		shared int
+	}
+	var candidates []candidate
+	for _, t := range slices.Backward(slices.Concat(running, s.entries)) {
+		if shared := t.Shares(salt, tokens, withSession); shared > 0 {
+			candidates, m.Longest = append(candidates, candidate{t, shared}), max(m.Longest, shared)
 		}
 	}
-	slices.SortStableFunc(matches, func(a, b *entry) int { return cmp.Compare(b.shared, a.shared) })
-	for _, e := range matches {
-		state := e.State
-		if !withSession {
-			state.Session = nil
-		}
-		if fork, ok := state.Fork(e.shared); ok {
-			i := slices.Index(s.entries, e)
-			s.entries = append(slices.Delete(s.entries, i, i+1), e)
-			return fork, e.shared
+	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.shared, a.shared) })
+	for _, c := range candidates {
+		if fork, ok := c.Fork(c.shared, withSession); ok {
+			if i := slices.Index(s.entries, c.Text); i >= 0 {
+				s.entries = append(slices.Delete(s.entries, i, i+1), c.Text)
+			}
+			m.State, m.Length = fork, c.shared
+			break
 		}
 	}
-	return State{}, 0
+	return m
+}
+
+// Evict gives up the end of the Text that was used longest ago, or all of it, and reports whether there was one.
+// A preempted request therefore loses little more than the others need.
+func (s *Store) Evict() bool {
+	if len(s.entries) == 0 {
+		return false
+	}
+	const fewestPages = 2
+	oldest := s.entries[0]
+	if pages := len(oldest.Tokens) / paging.Slots * 3 / 4; s.Rewinds && pages >= fewestPages {
+		if start, ok := oldest.Fork(pages*paging.Slots, true); ok {
+			oldest.Close()
+			oldest.State, oldest.Tokens = start, oldest.Tokens[:pages*paging.Slots]
+			start.keep()
+			return true
+		}
+	}
+	s.drop(0)
+	return true
 }
 
 // Clear frees every state.
@@ -130,14 +128,5 @@ func (s *Store) Clear() {
 
 func (s *Store) drop(i int) {
 	s.entries[i].Close()
-	s.bytes -= s.entries[i].size
 	s.entries = slices.Delete(s.entries, i, i+1)
-}
-
-func commonLength(a, b []int32) int {
-	n := 0
-	for n < min(len(a), len(b)) && a[n] == b[n] {
-		n++
-	}
-	return n
 }
