@@ -103,7 +103,7 @@ func (m *Model) loadDrafter(name string, options Options, open func(models.Optio
 		drafter = ngram.BesideWith(drafter, ngram.Options{Remember: options.lookupRemembers})
 	}
 	info := drafter.Info()
-	info.Name = name
+	info.Name, info.Files = name, files.Paths()
 	if info.Digest, err = files.Digest(); err != nil {
 		return nil, err
 	}
@@ -129,7 +129,7 @@ func (m *Model) checkTokenizer(files *checkpoint.Checkpoint) error {
 }
 
 func (m *Model) loadBlockDrafter(source *models.Source, options Options) (draft.Drafter, error) {
-	drafter, err := dflash.New(source, m.Target, dflash.Options{Window: options.DraftWindow, Sink: options.DraftSink})
+	drafter, err := dflash.New(source, m.Target, dflash.Options{Window: options.DraftWindow, Sink: options.DraftSink, Block: options.DraftBlock})
 	if err != nil {
 		return nil, err
 	}

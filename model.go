@@ -31,6 +31,9 @@ type Model struct {
 	// Digest identifies the config, the weights and the adapter wherever they lie. It samples each tensor, so it tells
 	// revisions apart but does not notice a flipped bit.
 	Digest string
+	// Files lists those on disk that hold the weights, and Stored names their matrices' encodings, commonest first.
+	Files  []string
+	Stored string
 	// Device and Quant are where and how the model was loaded. Its drafters follow them.
 	Device *target.Device
 	Quant  models.Quant
@@ -99,6 +102,7 @@ func (m *Model) load(ctx context.Context, found *location, options Options) erro
 	}
 	defer source.Close()
 	files := checkpointOf(source)
+	m.Files, m.Stored = files.Paths(), files.Encodings()
 	if m.Digest, err = found.digest(files); err != nil {
 		return err
 	}

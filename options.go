@@ -40,6 +40,8 @@ type Options struct {
 	DraftWindow int
 	// DraftSink is how many of the first positions it sees besides its window.
 	DraftSink int
+	// DraftBlock is the block_size at which a block drafter runs; 0 for the one that it was trained for.
+	DraftBlock int
 	// Lookup lets a long match in the text so far join the drafter's trees as one more branch, and continue its guesses.
 	// With DraftAuto it also searches the answers to earlier requests.
 	Lookup bool
@@ -80,7 +82,7 @@ const (
 
 func (o Options) withDefaults() (Options, error) {
 	for name, value := range map[string]int{
-		"Threads": o.Threads, "DraftWindow": o.DraftWindow, "DraftSink": o.DraftSink,
+		"Threads": o.Threads, "DraftWindow": o.DraftWindow, "DraftSink": o.DraftSink, "DraftBlock": o.DraftBlock,
 		"MaxRunning": o.MaxRunning, "MaxWaiting": o.MaxWaiting, "PrefillRows": o.PrefillRows,
 		"MaxContext": o.MaxContext, "StateBytes": o.StateBytes,
 	} {

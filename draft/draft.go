@@ -27,8 +27,8 @@ type Info struct {
 	Layers []int
 	// Block is the length of its longest chain, anchor included.
 	Block int
-	// TrainedBlock is the Block that it was trained for, if it has been set to run at another.
-	TrainedBlock int
+	// DraftBlock is the block_size that it drafts at, if it has one, and TrainedBlock the one that it was trained for.
+	DraftBlock, TrainedBlock int
 	// Shortlist is the most tokens that it chooses a guess among, if it leaves out some of the target's.
 	Shortlist int
 	// Digest identifies its weights, if it has any, and Files lists those on disk that hold them.

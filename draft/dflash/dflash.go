@@ -5,6 +5,7 @@
 package dflash
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,12 +31,15 @@ type Options struct {
 	Window int
 	// Sink is how many of the first positions it sees beside the window, up to 64.
 	Sink int
+	// Block, if not 0, takes the place of the config's block_size.
+	Block int
 }
 
 // A Drafter is a block drafter for one target. Its sessions are draft.Forkers.
 type Drafter struct {
 	name    string
 	config  *config
+	trained int // the config's own block_size
 	target  target.Info
 	layers  []int // the target's, each once
 	options Options
@@ -80,7 +84,13 @@ func New(source *models.Source, t target.Target, options Options) (*Drafter, err
 		return nil, fmt.Errorf("%s was made for another target: %w", s.Name, err)
 	}
 
-	d := &Drafter{name: s.Name, config: c, target: t.Info(), loader: loader, pass: layers.Pass{Backend: s.Device}}
+	trained := c.Block
+	c.Block = cmp.Or(options.Block, trained)
+	if err := c.checkBlock(); err != nil {
+		return nil, fmt.Errorf("%s cannot draft a block of %d: %w", s.Name, options.Block, err)
+	}
+
+	d := &Drafter{name: s.Name, config: c, trained: trained, target: t.Info(), loader: loader, pass: layers.Pass{Backend: s.Device}}
 	d.model = loadModel(loader.Root(), c)
 	d.vocabulary = loadVocabulary(loader.Root(), c, t)
 	d.heads = loadHeads(loader.Root(), c, d.vocabulary.size)
@@ -128,7 +138,10 @@ func (o Options) check() error {
 
 // Info describes the drafter.
 func (d *Drafter) Info() draft.Info {
-	return draft.Info{Name: d.name, Layers: slices.Clone(d.layers), Block: 1 + d.config.guesses(), Footprints: d.footprints()}
+	return draft.Info{
+		Name: d.name, Layers: slices.Clone(d.layers), Block: 1 + d.config.guesses(), Footprints: d.footprints(),
+		DraftBlock: d.config.Block, TrainedBlock: d.trained, Shortlist: d.shortlisted(),
+	}
 }
 
 // UnknownKeys lists the keys of the checkpoint's dflash_config that New has ignored. If one of them shaped the
