@@ -59,7 +59,7 @@ func (cc *captureCmd) Run(ctx context.Context, c *console) error {
 	if err != nil {
 		return evalError(err)
 	}
-	model, err := cc.Job.Model.open(ctx, c)
+	model, err := cc.Job.open(ctx, c, &job)
 	if err != nil {
 		return err
 	}

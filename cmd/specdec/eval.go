@@ -71,7 +71,7 @@ func (e *evalCmd) Run(ctx context.Context, c *console) error {
 		}
 		defer os.RemoveAll(job.Out)
 	}
-	model, err := e.Job.Model.open(ctx, c)
+	model, err := e.Job.open(ctx, c, &job)
 	if err != nil {
 		return err
 	}

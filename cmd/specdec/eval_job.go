@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -63,6 +64,18 @@ func (f *jobFlags) job(c *console, out string) (job eval.Job, p *progress, err e
 	}
 	job.Suites, err = f.readSuites(orZero(f.Suite), eval.SuiteOptions{Field: f.Field, Limit: f.Limit, Protocol: eval.Protocol(f.Protocol)})
 	return job, p, err
+}
+
+// open loads the model, and gives the job the model's sampling if the flags ask for it.
+func (f *jobFlags) open(ctx context.Context, c *console, job *eval.Job) (*loaded, error) {
+	model, err := f.Model.open(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	if job.Sampling, err = f.Sampling.Source.apply(c, model.Model, job.Sampling); err != nil {
+		return nil, errors.Join(err, model.Close())
+	}
+	return model, nil
 }
 
 func (f *jobFlags) readSuites(paths []string, options eval.SuiteOptions) (suites []eval.Suite, err error) {

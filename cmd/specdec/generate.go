@@ -65,6 +65,9 @@ func (g *generateCmd) Run(ctx context.Context, c *console) error {
 	g.Sampling.noteIgnored(c)
 	request := g.Template.request(prompt)
 	request.MaxTokens, request.Stop, request.Sampling = g.MaxTokens, g.Sampling.Stop, g.Sampling.sampling()
+	if request.Sampling, err = g.Sampling.Source.apply(c, model.Model, request.Sampling); err != nil {
+		return err
+	}
 	request.Speculation = g.Draft.speculation(engine.Drafter().Block)
 	if g.JSON {
 		result, err := engine.Complete(ctx, request)

@@ -29,6 +29,8 @@ type serveCmd struct {
 
 // serveDefaults say what a request leaves unsaid.
 type serveDefaults struct {
+	Source samplingSource `group:"Defaults for requests" name:"sampling" placeholder:"model" help:"As for generate."`
+
 	MaxTokens   int     `group:"Defaults for requests" placeholder:"N" help:"Without it, 16 for a completion and the whole context for a chat."`
 	Temperature float64 `group:"Defaults for requests" default:"1" help:"1 is OpenAI's default; 0 is greedy."`
 	TopK        int     `group:"Defaults for requests" placeholder:"K" help:"As for generate."`
@@ -92,6 +94,9 @@ func (s *serveCmd) Run(ctx context.Context, c *console) error {
 	}
 	defer engine.Close()
 	options := s.options(engine, c)
+	if options.Defaults.Sampling, err = s.Defaults.Source.apply(c, model.Model, options.Defaults.Sampling); err != nil {
+		return err
+	}
 	web, err := server.New(engine, options)
 	if err != nil {
 		return err
