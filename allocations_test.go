@@ -21,7 +21,7 @@ type clockedDevice struct {
 	backend.Backend
 	clock time.Time
 
-	// The latest pass is steady unless it is the request's first of its size, or reaches a new page.
+	// The latest pass is steady unless it is the request's first with so many guesses, reaches a new page, or warns.
 	steady     bool
 	rows, page int
 	seen       [specdec.MaxTree + 1]bool
@@ -31,7 +31,7 @@ func (c *clockedDevice) Begin(spans []backend.Span) {
 	c.clock, c.rows = c.clock.Add(time.Millisecond), len(spans[0].Parents)
 	page := (spans[0].Length + c.rows - 1) / backend.PageSlots
 	c.steady = c.seen[c.rows] && page <= c.page
-	c.seen[c.rows], c.page = true, max(c.page, page)
+	c.seen[c.rows], c.page = spans[0].Length > 0, max(c.page, page)
 	c.Backend.Begin(spans)
 }
 
@@ -48,7 +48,9 @@ func allocatingRounds(t *testing.T, name, draft string, speculation specdec.Spec
 	model := openFixture(t, name, specdec.Options{Device: opaque.New[target.Device](backend.NewHandle(device))})
 	drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Draft: draft})
 	require.NoError(t, err)
-	decoder, err := specdec.NewDecoder(model, drafter, cold)
+	options := cold
+	options.Warn = func(string) { device.steady = false }
+	decoder, err := specdec.NewDecoder(model, drafter, options)
 	require.NoError(t, err)
 	defer decoder.Close()
 	decoder.SetClock(func() time.Time { return device.clock })
