@@ -28,6 +28,7 @@ type health struct {
 	options         *Options
 	trying, failing atomic.Bool
 	trials          int32
+	quiet           time.Duration // in place of quietTime, if not 0
 }
 
 // serve gives the last verdict, so it never waits for the Engine. It needs no key, so it names no cause.
@@ -41,7 +42,7 @@ func (h *health) serve(w http.ResponseWriter, _ *http.Request) {
 		h.doubt()
 	default:
 		code, verdict = http.StatusOK, "ok"
-		if status.Idle > quietTime {
+		if status.Idle > cmp.Or(h.quiet, quietTime) {
 			h.start(shortTrial)
 		}
 	}

@@ -3,6 +3,8 @@ package server
 import (
 	"errors"
 	"net/http"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -21,20 +23,30 @@ import (
 type faultyDevice struct {
 	backend.Backend
 	broken atomic.Bool
+	hung   sync.Mutex // Reads wait while it is held.
 }
 
 var errDeviceLost = errors.New("device lost")
 
-func (d *faultyDevice) Read(src backend.Tensor) ([]float32, error) {
+func (d *faultyDevice) answer() error {
+	d.hung.Lock()
+	defer d.hung.Unlock()
 	if d.broken.Load() {
-		return nil, errDeviceLost
+		return errDeviceLost
+	}
+	return nil
+}
+
+func (d *faultyDevice) Read(src backend.Tensor) ([]float32, error) {
+	if err := d.answer(); err != nil {
+		return nil, err
 	}
 	return d.Backend.Read(src)
 }
 
 func (d *faultyDevice) ReadInts(src backend.Tensor) ([]int32, error) {
-	if d.broken.Load() {
-		return nil, errDeviceLost
+	if err := d.answer(); err != nil {
+		return nil, err
 	}
 	return d.Backend.ReadInts(src)
 }
@@ -72,6 +84,32 @@ func TestHealthFollowsADeviceThatFailsAndRecovers(t *testing.T) {
 	device.broken.Store(false)
 	r.verdict(t) // starts a trial, with no help from a client
 	assert.Equal(t, http.StatusOK, r.verdict(t))
+}
+
+func TestHealthReportsAPassThatHangs(t *testing.T) {
+	r, device, _ := startFaulty(t, Options{Stall: 20 * time.Millisecond})
+	device.hung.Lock()
+	answered := make(chan error)
+	go func() {
+		_, err := r.try(t.Context(), chatPath, ask("a"))
+		answered <- err
+	}()
+	assert.Eventually(t, func() bool {
+		status, text := r.fetch(t, "/health", nil)
+		return status == http.StatusServiceUnavailable && strings.Contains(text, "stalled")
+	}, patience, time.Millisecond)
+	device.hung.Unlock()
+	require.NoError(t, <-answered)
+	assert.Equal(t, http.StatusOK, r.verdict(t))
+}
+
+func TestHealthNoticesADeviceThatFailsWhileIdle(t *testing.T) {
+	r, device, _ := startFaulty(t, Options{})
+	r.health.quiet = time.Nanosecond
+	device.broken.Store(true)
+	r.verdict(t) // starts a trial
+	assert.Equal(t, http.StatusServiceUnavailable, r.verdict(t))
+	r.verdict(t)
 }
 
 func TestRequestsThatFailAloneAreReportedAndLeaveHealthAlone(t *testing.T) {

@@ -125,10 +125,10 @@ func (l *Loop) measure(queued bool, verifying, rollback, period time.Duration) {
 		overhead = period - verifying // A plain round would hide this behind the next pass.
 	}
 	l.pacer.measure(&l.round.pass, verifying)
+	l.watchLoad()
 	if l.round.prefill {
 		return
 	}
-	l.watchLoad()
 	rows := l.round.rows
 	for i := range l.round.members {
 		rows += l.round.members[i].guesses

@@ -16,7 +16,7 @@ type shedder struct {
 	watchedLoad, watched, won int
 }
 
-// watch takes a measured round in which some Generations could draft, and the rounds of rest that follow it.
+// watch takes a round in which some Generations could draft, and the rounds of rest that follow it.
 func (s *shedder) watch(load int, winning bool, rest int) {
 	if 3*load < 2*s.watchedLoad || 2*load > 3*s.watchedLoad || s.watched == verdictRounds {
 		s.watchedLoad, s.watched, s.won = load, 0, 0
