@@ -70,6 +70,8 @@ var policy = backend.Policy{
 	KeepMixed: true,
 }
 
+func (*device) Policy() backend.Policy { return policy }
+
 var formats = [...]panel.Format{
 	backend.Bits32: panel.F32, backend.Bits16: panel.I16, backend.Bits8: panel.Q8, backend.Bits4: panel.Q4, backend.Bits4Min: panel.Q4Min,
 	backend.Table4: panel.Q4Table, backend.Bits5Min: panel.Q5Min, backend.Bits6: panel.Q6, backend.Bits6Min: panel.Q6Min,

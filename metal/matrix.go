@@ -64,6 +64,8 @@ var policy = backend.Policy{
 	Has: []backend.Packing{backend.Bits4Min, backend.Table4, backend.Bits5Min, backend.Bits6, backend.Bits6Min, backend.Bits8Min},
 }
 
+func (*device) Policy() backend.Policy { return policy }
+
 func (d *device) Pack(w backend.Weights) (backend.Matrix, error) {
 	return backend.PackPieces(w, policy.Choose, d.pack)
 }

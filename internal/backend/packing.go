@@ -68,6 +68,11 @@ func (p Packing) Terms() int {
 	}
 }
 
+// Bytes is the size of that many weights, with terms of 16 bits.
+func (p Packing) Bytes(weights int) int {
+	return weights*p.Bits()/8 + weights/weight.BlockValues*p.Terms()*2
+}
+
 // KeepsLevels reports whether the packing holds an encoding's own levels.
 func (p Packing) KeepsLevels(e weight.Encoding) bool {
 	s := e.Scheme()
@@ -97,6 +102,9 @@ type Policy struct {
 	// RoundIntegers keeps stored integers and booleans in 16 bits rather than 32.
 	RoundIntegers bool
 }
+
+// A Packer is a device that tells its Policy, so that a model's size is known before it loads.
+type Packer interface{ Policy() Policy }
 
 func (p Policy) has(packing Packing) bool {
 	return packing <= Bits4 || packing == Bits4Min && p.Minima || slices.Contains(p.Has, packing)
