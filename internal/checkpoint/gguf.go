@@ -13,14 +13,13 @@ import (
 var ggufEncodings = map[uint32]weight.Encoding{
 	0: weight.F32, 1: weight.F16, 30: weight.BF16, 27: weight.I64,
 	2: weight.Q4Zero, 3: weight.Q4One, 6: weight.Q5Zero, 7: weight.Q5One, 8: weight.Q8Zero,
-	12: weight.Q4K, 13: weight.Q5K, 14: weight.Q6K,
+	10: weight.Q2K, 11: weight.Q3K, 12: weight.Q4K, 13: weight.Q5K, 14: weight.Q6K,
+	19: weight.IQ1S, 29: weight.IQ1M, 16: weight.IQ2XXS, 17: weight.IQ2XS, 22: weight.IQ2S,
+	18: weight.IQ3XXS, 21: weight.IQ3S, 20: weight.IQ4NL, 23: weight.IQ4XS, 39: weight.MXFP4,
 }
 
 // otherEncodings names the types that published files have and we cannot decode.
-var otherEncodings = map[uint32]string{
-	10: "Q2_K", 11: "Q3_K", 16: "IQ2_XXS", 17: "IQ2_XS", 18: "IQ3_XXS", 19: "IQ1_S", 20: "IQ4_NL", 21: "IQ3_S",
-	22: "IQ2_S", 23: "IQ4_XS", 29: "IQ1_M", 34: "TQ1_0", 35: "TQ2_0", 39: "MXFP4", 40: "NVFP4",
-}
+var otherEncodings = map[uint32]string{34: "TQ1_0", 35: "TQ2_0", 40: "NVFP4", 41: "Q1_0", 42: "Q2_0"}
 
 // readGGUF reads a file in the folder, and the other parts if it is split.
 func (c *Checkpoint) readGGUF(folder fs.FS, name string) error {
@@ -106,7 +105,7 @@ func (h *ggufHeader) addTo(set tensorSet) error {
 			if !ok {
 				kind = fmt.Sprint(t.kind)
 			}
-			return fmt.Errorf("tensor %q has the unsupported type %s; use a BF16, F16, Q8_0, Q6_K, Q5_K_M, Q4_K_M or Q4_0 file", t.name, kind)
+			return fmt.Errorf("tensor %q has the unsupported type %s; use another file of the model, such as Q4_K_M", t.name, kind)
 		}
 		var err error
 		if extents[i], err = newExtent(weight.Tensor{Name: t.name, Encoding: encoding, Shape: t.shape}, t.offset); err != nil {

@@ -3,7 +3,10 @@ package checkpoint
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
+	"strings"
 )
 
 const (
@@ -19,11 +22,13 @@ var architectures = map[string]struct {
 	modelType, class string
 	complete         func(*translation, object)
 }{
-	"llama":    {"llama", "LlamaForCausalLM", (*translation).completeLlama},
-	"qwen2":    {"qwen2", "Qwen2ForCausalLM", (*translation).completeTarget},
-	"qwen3":    {"qwen3", "Qwen3ForCausalLM", (*translation).completeTarget},
-	"qwen3moe": {"qwen3_moe", "Qwen3MoeForCausalLM", (*translation).completeExperts},
-	"dflash":   {"qwen3", "DFlashDraftModel", (*translation).completeDrafter},
+	"llama":     {"llama", "LlamaForCausalLM", (*translation).completeLlama},
+	"qwen2":     {"qwen2", "Qwen2ForCausalLM", (*translation).completeTarget},
+	"qwen3":     {"qwen3", "Qwen3ForCausalLM", (*translation).completeTarget},
+	"qwen3moe":  {"qwen3_moe", "Qwen3MoeForCausalLM", (*translation).completeExperts},
+	"qwen35":    {"qwen3_5_text", "Qwen3_5ForCausalLM", (*translation).completeHybrid},
+	"qwen35moe": {"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", (*translation).completeHybridExperts},
+	"dflash":    {"qwen3", "DFlashDraftModel", (*translation).completeDrafter},
 }
 
 // A translation turns a GGUF model back into the checkpoint that it was converted from.
@@ -33,6 +38,9 @@ type translation struct {
 	stored       tensorSet // under GGUF's names
 
 	layers, hidden, heads, headSize int
+	rotary                          int // channels of a head
+	extraLayers                     int // of the multi-token head, which follow the others
+	delta                           deltaNet
 }
 
 func newTranslation(m *metadata) (*translation, error) {
@@ -41,8 +49,8 @@ func newTranslation(m *metadata) (*translation, error) {
 		m.fail(fmt.Errorf("general.type is %.40q; name the file of the model itself", kind))
 	}
 	if _, ok := architectures[t.architecture]; !ok {
-		m.fail(fmt.Errorf("general.architecture %.40q is not supported in GGUF, only llama, qwen2, qwen3, qwen3moe and dflash are; "+
-			"try the model's safetensors release", t.architecture))
+		m.fail(fmt.Errorf("general.architecture %.40q is not supported in GGUF, only %s are; try the model's safetensors release",
+			t.architecture, strings.Join(slices.Sorted(maps.Keys(architectures)), ", ")))
 	}
 	t.layers = m.size(t.key("block_count"), 0)
 	if t.layers > maxLayers {
@@ -51,6 +59,15 @@ func newTranslation(m *metadata) (*translation, error) {
 	t.hidden = m.size(t.key("embedding_length"), 0)
 	t.heads = m.size(t.key("attention.head_count"), 0)
 	t.headSize = m.size(t.key("attention.key_length"), t.hidden/t.heads)
+	t.rotary = t.headSize
+	if strings.HasPrefix(t.architecture, "qwen35") {
+		t.rotary = m.size(t.key("rope.dimension_count"), t.headSize)
+		extra := valueOr[int64](m, t.key("nextn_predict_layers"), 0)
+		if extra < 0 || extra >= int64(t.layers) {
+			m.fail(damaged("%s is %d, of %d layers", t.key("nextn_predict_layers"), extra, t.layers))
+		}
+		t.layers, t.extraLayers = t.layers-int(extra), int(extra)
+	}
 	return t, m.err
 }
 
@@ -81,15 +98,17 @@ func (t *translation) config() ([]byte, error) {
 		"num_attention_heads":     t.heads,
 		"head_dim":                t.headSize,
 		"num_key_value_heads":     t.size(t.key("attention.head_count_kv"), t.heads),
-		"intermediate_size":       t.size(t.key("feed_forward_length"), 0),
 		"max_position_embeddings": t.size(t.key("context_length"), 0),
 		"rms_norm_eps":            t.number(t.key(epsilon), required[float64](t.metadata, t.key(epsilon))),
 		"rope_theta":              t.number(t.key("rope.freq_base"), 10000),
 		"rope_scaling":            t.ropeScaling(),
 		"attention_bias":          t.has("blk.0.attn_output.bias"),
 	}
+	if _, ok := t.values[t.key("feed_forward_length")]; ok || t.architecture != "qwen35moe" { // That one has no dense layers.
+		config["intermediate_size"] = t.size(t.key("feed_forward_length"), 0)
+	}
 	refuseUnless(t, "attention.value_length", int64(t.headSize))
-	refuseUnless(t, "rope.dimension_count", int64(t.headSize))
+	refuseUnless(t, "rope.dimension_count", int64(t.rotary))
 	refuseUnless(t, "rope.scaling.attn_factor", 1.0)
 	architecture.complete(t, config)
 	if t.err != nil {
@@ -121,10 +140,15 @@ func (t *translation) completeLlama(config object) {
 
 func (t *translation) completeExperts(config object) {
 	t.completeTarget(config)
+	t.addExpertSizes(config)
+}
+
+func (t *translation) addExpertSizes(config object) {
 	used := t.size(t.key("expert_used_count"), 0)
+	dense, _ := config["intermediate_size"].(int)
 	config["num_experts"] = t.size(t.key("expert_count"), 0)
 	config["num_experts_per_tok"] = used
-	config["moe_intermediate_size"] = t.size(t.key("expert_feed_forward_length"), t.size(t.key("feed_forward_length"), 0)/used)
+	config["moe_intermediate_size"] = t.size(t.key("expert_feed_forward_length"), dense/used)
 	config["norm_topk_prob"] = valueOr(t.metadata, t.key("expert_weights_norm"), true) // as llama.cpp assumes
 }
 

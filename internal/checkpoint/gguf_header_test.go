@@ -36,7 +36,10 @@ func TestLyingGGUFIsRefused(t *testing.T) {
 		"no stack of matrices":                llama().add("blk.0.ffn_up_exps.weight", 2, 4),
 		"characters that are not printed":     llama().add("a\nb", 1),
 		"token_embd.weight is missing":        llama().change(func(t *ggufTensor) { t.name = "output.weight" }),
-		"unsupported type Q2_K":               llama().change(func(t *ggufTensor) { t.kind = 10 }),
+		"3 key heads, and 4 value heads":      minimalHybrid().set("qwen35.ssm.group_count", 3),
+		"does not fit 4 value heads":          minimalHybrid().add("blk.0.ssm_a", 3),
+		"nextn_predict_layers is 2, of 2":     minimalHybrid().set("qwen35.nextn_predict_layers", 2),
+		"unsupported type TQ1_0":              llama().change(func(t *ggufTensor) { t.kind = 34 }),
 		"not whole Q8_0 blocks":               llama().change(func(t *ggufTensor) { t.kind = 8 }),
 		"but there are 32 bytes of data":      llama().change(func(t *ggufTensor) { t.shape = []int{1 << 18, 1 << 18} }),
 		"impossible shape":                    llama().change(func(t *ggufTensor) { t.shape = []int{1 << 32, 1 << 32} }),
@@ -141,6 +144,7 @@ func FuzzGGUF(f *testing.F) {
 	f.Add(minimal("qwen3").set("qwen3.rope.scaling.type", "yarn").set("qwen3.rope.scaling.factor", 4.0).bytes())
 	f.Add(minimal("qwen3moe").set("qwen3moe.expert_count", 2).set("qwen3moe.expert_used_count", 1).
 		add("blk.0.ffn_up_exps.weight", 2, 1, 4).bytes())
+	f.Add(minimalHybrid().add("blk.0.ssm_a", 4).add("blk.0.ssm_out.weight", 2, 4).add("blk.1.nextn.enorm.weight", 4).bytes())
 	f.Add(minimalDrafter().set("dflash.attention.sliding_window", 4).add("markov_w1.weight", 2, 2).bytes())
 	f.Fuzz(func(t *testing.T, file []byte) {
 		c, err := openBytes(file)

@@ -3,8 +3,8 @@ package checkpoint
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/specdec/specdec/internal/weight"
@@ -41,15 +41,34 @@ var layerNames = map[string]string{
 	"ffn_up":      "mlp.up_proj",
 	"ffn_down":    "mlp.down_proj",
 
-	"ffn_gate_inp":  "mlp.gate",
-	"ffn_gate_exps": "mlp.experts.*.gate_proj",
-	"ffn_up_exps":   "mlp.experts.*.up_proj",
-	"ffn_down_exps": "mlp.experts.*.down_proj",
+	"ffn_gate_inp":     "mlp.gate",
+	"ffn_gate_exps":    "mlp.experts.*.gate_proj",
+	"ffn_up_exps":      "mlp.experts.*.up_proj",
+	"ffn_down_exps":    "mlp.experts.*.down_proj",
+	"ffn_gate_up_exps": "mlp.experts.*.gate_up_proj",
+
+	"post_attention_norm": "post_attention_layernorm",
+	"ffn_gate_inp_shexp":  "mlp.shared_expert_gate",
+	"ffn_gate_shexp":      "mlp.shared_expert.gate_proj",
+	"ffn_up_shexp":        "mlp.shared_expert.up_proj",
+	"ffn_down_shexp":      "mlp.shared_expert.down_proj",
 
 	"attn_conv_base": "attention_conv.base_kernel",
 	"attn_conv_proj": "attention_conv.kernel_projection",
 	"ffn_conv_base":  "mlp_conv.base_kernel",
 	"ffn_conv_proj":  "mlp_conv.kernel_projection",
+}
+
+// deltaNames maps the rest of Qwen3.5's layers. Other architectures mean something else by some of these.
+var deltaNames = map[string]string{
+	"attn_qkv": "in_proj_qkv", "attn_gate": "in_proj_z", "ssm_alpha": "in_proj_a", "ssm_beta": "in_proj_b",
+	"ssm_conv1d": "conv1d", "ssm_a": "A_log", "ssm_dt.bias": "dt_bias", "ssm_norm": "norm", "ssm_out": "out_proj",
+}
+
+// multiTokenNames maps what a multi-token head has beside its layers.
+var multiTokenNames = map[string]string{
+	"nextn.eh_proj": "fc", "nextn.enorm": "pre_fc_norm_embedding", "nextn.hnorm": "pre_fc_norm_hidden",
+	"nextn.shared_head_norm": "norm", "nextn.embed_tokens": "embed_tokens", "nextn.shared_head_head": "lm_head",
 }
 
 var ggufName = regexp.MustCompile(`^(?:blk\.(\d+)\.)?(.+?)(\.weight|\.bias)?$`)
@@ -60,22 +79,32 @@ func (t *translation) rename(stored string) string {
 	if parts == nil {
 		return ""
 	}
-	layer, stem, suffix := parts[1], parts[2], parts[3]
+	stem, suffix := parts[2], parts[3]
+	under := func(prefix string, names map[string]string) string {
+		if name, ok := names[stem+suffix]; ok {
+			return prefix + name
+		}
+		if name, ok := names[stem]; ok {
+			return prefix + name + suffix
+		}
+		return ""
+	}
 	prefix := "model."
 	if t.architecture == "dflash" || stem == "output" {
 		prefix = ""
 	}
-	names := outerNames
-	if layer != "" {
-		names, prefix = layerNames, prefix+"layers."+layer+"."
+	layer, err := strconv.Atoi(parts[1])
+	inLayer := fmt.Sprint(prefix, "layers.", layer, ".")
+	switch {
+	case err != nil:
+		return under(prefix, outerNames)
+	case layer >= t.layers && layer < t.layers+t.extraLayers:
+		return cmp.Or(under(fmt.Sprint("mtp.layers.", layer-t.layers, "."), layerNames), under("mtp.", multiTokenNames))
+	case t.delta != deltaNet{}:
+		return cmp.Or(under(inLayer, layerNames), under(inLayer+"linear_attn.", deltaNames))
+	default:
+		return under(inLayer, layerNames)
 	}
-	if name, ok := names[stem+suffix]; ok {
-		return prefix + name
-	}
-	if name, ok := names[stem]; ok {
-		return prefix + name + suffix
-	}
-	return ""
 }
 
 func (t *translation) translateTensors(into tensorSet) error {
@@ -110,21 +139,27 @@ func (t *translation) restoreLayout(tensor weight.Tensor) (weight.Tensor, error)
 		return splitPairs(tensor, t.headSize)
 	case name == "d2t":
 		return idsToOffsets(tensor)
-	case name == "confidence_head.proj.weight":
+	case name == "confidence_head.proj.weight", strings.HasSuffix(name, ".shared_expert_gate.weight"):
 		tensor.Shape = []int{tensor.Rows(), tensor.Cols()} // quantising drops an outer axis of 1
+	case t.delta != deltaNet{}:
+		return t.delta.restore(tensor)
 	}
 	return tensor, nil
 }
 
 // addExperts adds each matrix of a stack under its own name.
 func addExperts(into tensorSet, stack weight.Tensor) error {
-	if len(stack.Shape) != 3 {
+	names := []string{stack.Name}
+	if before, after, fused := strings.Cut(stack.Name, "gate_up_proj"); fused {
+		names = []string{before + "gate_proj" + after, before + "up_proj" + after}
+	}
+	if len(stack.Shape) != 3 || stack.Shape[1]%len(names) != 0 {
 		return damaged("tensor %q has shape %v, which is no stack of matrices", stack.Name, stack.Shape)
 	}
-	rows := stack.Shape[1]
-	for i := range stack.Shape[0] {
+	rows := stack.Shape[1] / len(names)
+	for i := range stack.Shape[0] * len(names) {
 		expert := stack.Slice(i*rows, rows)
-		expert.Name = strings.Replace(stack.Name, "*", fmt.Sprint(i), 1)
+		expert.Name = strings.Replace(names[i%len(names)], "*", fmt.Sprint(i/len(names)), 1)
 		if err := into.add(expert); err != nil {
 			return err
 		}
@@ -135,36 +170,34 @@ func addExperts(into tensorSet, stack weight.Tensor) error {
 // splitPairs reorders the output channels of a matrix or a bias. In each head, GGUF's Llama puts the two
 // channels that RoPE rotates together side by side; transformers puts them half a head apart.
 func splitPairs(t weight.Tensor, headSize int) (weight.Tensor, error) {
-	channels, channelBytes := t.Rows(), t.RowBytes()
+	channels := t
 	if len(t.Shape) == 1 {
-		channels, channelBytes = t.Cols(), t.Encoding.Bytes(1)
+		channels.Shape = []int{t.Cols(), 1}
 	}
-	if headSize%2 != 0 || channels%headSize != 0 || channelBytes == 0 {
+	if headSize%2 != 0 || channels.Rows()%headSize != 0 || channels.Cols()%t.Encoding.BlockSize() != 0 {
 		return t, damaged("tensor %q (%v %v) does not divide into heads of size %d", t.Name, t.Encoding, t.Shape, headSize)
 	}
-	t.Data = pairSplitter{t.Data, int64(channelBytes), int64(headSize)}
+	t.Data = reorderRows(channels, func(channel int) int {
+		i, half := channel%headSize, headSize/2
+		return channel - i + i%half*2 + i/half
+	}).Data
 	return t, nil
 }
 
-type pairSplitter struct {
-	stored                 io.ReaderAt
-	channelBytes, headSize int64
-}
-
-func (s pairSplitter) ReadAt(dst []byte, offset int64) (int, error) {
-	if offset < 0 {
-		return 0, io.EOF
-	}
-	half := s.headSize / 2
-	for done := 0; done < len(dst); {
-		channel, within := (offset+int64(done))/s.channelBytes, (offset+int64(done))%s.channelBytes
-		i := channel % s.headSize
-		source := channel - i + i%half*2 + i/half
-		piece := dst[done:min(len(dst), done+int(s.channelBytes-within))]
-		n, err := s.stored.ReadAt(piece, source*s.channelBytes+within)
-		if done += n; n < len(piece) {
-			return done, cmp.Or(err, io.EOF)
+// reorderRows returns a tensor whose row i is t's row source(i). Rows that stay together are read at once.
+func reorderRows(t weight.Tensor, source func(row int) int) weight.Tensor {
+	size := t.RowBytes()
+	return weight.Computed(t.Name, t.Encoding, t.Shape, func(dst []byte, row int) error {
+		for len(dst) > 0 {
+			first, n := source(row), 1
+			for n*size < len(dst) && source(row+n) == first+n {
+				n++
+			}
+			if err := t.ReadRows(dst[:n*size], first); err != nil {
+				return err
+			}
+			dst, row = dst[n*size:], row+n
 		}
-	}
-	return len(dst), nil
+		return nil
+	})
 }

@@ -92,7 +92,7 @@ func TestEveryTypeDecodesToTheBitsOfTheGGUFPackage(t *testing.T) {
 		types[tensor.Type] = true
 	}
 	for _, encoding := range ggufEncodings {
-		assert.Contains(t, types, encoding.String())
+		assert.True(t, types[encoding.String()] || encoding.BlockSize() > 1, "%v is in neither this sample nor types.gguf", encoding)
 	}
 }
 

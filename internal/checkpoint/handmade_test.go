@@ -33,6 +33,17 @@ func minimalDrafter() *handmade {
 		set("dflash.target_layers", raw{typeList, typeInt8, uint64(2), int8(1), int8(5)})
 }
 
+func minimalHybrid() *handmade {
+	h := minimal("qwen35")
+	for key, value := range map[string]int{
+		"block_count": 2, "nextn_predict_layers": 1,
+		"ssm.group_count": 2, "ssm.time_step_rank": 4, "ssm.inner_size": 4, "ssm.state_size": 1, "ssm.conv_kernel": 2,
+	} {
+		h.set("qwen35."+key, value)
+	}
+	return h
+}
+
 func (h *handmade) set(key string, value any) *handmade {
 	if h.keys[key] = value; value == nil {
 		delete(h.keys, key)

@@ -29,19 +29,29 @@ func openSource(t *testing.T, path string, quant models.Quant) load.Source {
 }
 
 func firstLayer(t *testing.T, source load.Source, tokens []int32) []float32 {
+	captures, _ := forward(t, source, tokens)
+	return captures
+}
+
+func lastLogits(t *testing.T, source load.Source, tokens []int32) []float32 {
+	_, logits := forward(t, source, tokens)
+	return logits
+}
+
+func forward(t *testing.T, source load.Source, tokens []int32) (captures, logits []float32) {
 	model, err := family.Load(opaque.New[models.Source](source))
 	require.NoError(t, err)
 	defer model.Close()
 	sequence, err := model.NewSequence()
 	require.NoError(t, err)
 	defer sequence.Close()
-	pass := target.Pass{Layers: []int{0}}
+	pass := target.Pass{Layers: []int{0}, Logits: []int{len(tokens) - 1}}
 	for i, token := range tokens {
 		pass.Rows = append(pass.Rows, target.Row{Sequence: sequence, Token: token, Position: i, Parent: i - 1})
 	}
 	out, err := model.Forward(t.Context(), pass)
 	require.NoError(t, err)
-	return out.Captures.AppendTo(nil)
+	return out.Captures.AppendTo(nil), slices.Clone(out.Logits)
 }
 
 // unrounded gives a GGUF file's tensors the numbers that they had before they were quantised.

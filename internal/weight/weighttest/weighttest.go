@@ -4,6 +4,7 @@ package weighttest
 import (
 	"bytes"
 	"encoding/binary"
+	"hash/crc32"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -71,4 +72,15 @@ func Scattered(sorted weight.Tensor, seed uint64) weight.Tensor {
 		Name: sorted.Name, Encoding: weight.Expanded, Shape: sorted.Shape, Data: bytes.NewReader(data),
 		Sorted: &weight.Sorted{Tensor: sorted, Order: order},
 	}
+}
+
+// Checksum is the CRC-32 of values as F32 stores them. Neither the sign of a zero nor the bits of a NaN count.
+func Checksum(values []float32) uint32 {
+	stored := make([]byte, 4*len(values))
+	for i, value := range values {
+		if value < 0 || value > 0 {
+			weight.PutFloats(stored[4*i:], values[i:i+1])
+		}
+	}
+	return crc32.ChecksumIEEE(stored)
 }
