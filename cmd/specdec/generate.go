@@ -19,6 +19,7 @@ const maxPromptBytes = 64 << 20
 type generateCmd struct {
 	Prompt    *string       `arg:"" optional:"" help:"What to answer. Without it, or with -, it is read from stdin."`
 	MaxTokens int           `default:"512" help:"The most tokens in the answer."`
+	Schema    *string       `placeholder:"FILE" help:"Answer with JSON that is valid under this JSON Schema."`
 	JSON      bool          `name:"json" help:"Print one object: the text, the tokens and the counts by round."`
 	Model     modelFlags    `embed:""`
 	Draft     draftFlags    `embed:""`
@@ -32,6 +33,7 @@ func (g *generateCmd) Help() string {
 Examples:
   specdec generate "Write a Python function that merges two sorted lists."
   specdec generate --draft none "The same text, at plain speed."
+  specdec generate --schema person.json "Describe Ada Lovelace in JSON."
   specdec generate --model ./model.gguf --draft ngram --temperature 0.7 --json < prompt.txt`
 }
 
@@ -43,6 +45,10 @@ func (g *generateCmd) Validate() error {
 }
 
 func (g *generateCmd) Run(ctx context.Context, c *console) error {
+	constraint, err := g.readSchema()
+	if err != nil {
+		return usageError("--schema: %w", err)
+	}
 	prompt, err := g.readPrompt(ctx, c)
 	if err != nil {
 		return err
@@ -68,7 +74,7 @@ func (g *generateCmd) Run(ctx context.Context, c *console) error {
 	if request.Sampling, err = g.Sampling.Source.apply(c, model.Model, request.Sampling); err != nil {
 		return err
 	}
-	request.Speculation = g.Draft.speculation(engine.Drafter().Block)
+	request.Constraint, request.Speculation = constraint, g.Draft.speculation(engine.Drafter().Block)
 	if g.JSON {
 		result, err := engine.Complete(ctx, request)
 		if err != nil {
@@ -77,6 +83,18 @@ func (g *generateCmd) Run(ctx context.Context, c *console) error {
 		return c.printJSON(newAnswerJSON(result))
 	}
 	return streamAnswer(ctx, c, engine, request)
+}
+
+// readSchema returns nil without --schema.
+func (g *generateCmd) readSchema() (*specdec.Constraint, error) {
+	if g.Schema == nil {
+		return nil, nil
+	}
+	schema, err := readText(*g.Schema, specdec.MaxConstraintBytes)
+	if err != nil {
+		return nil, err
+	}
+	return specdec.JSONSchema([]byte(schema))
 }
 
 func (g *generateCmd) readPrompt(ctx context.Context, c *console) (string, error) {

@@ -170,3 +170,25 @@ func TestVersionNeedsNoCommand(t *testing.T) {
 	require.Zero(t, o.code, o.stderr)
 	require.Regexp(t, `^specdec \S+ go1\.\S+ \w+/\w+\n$`, o.stdout)
 }
+
+func TestGenerateKeepsToASchema(t *testing.T) {
+	withSchema := func(schema string, arguments ...string) outcome {
+		path := filepath.Join(t.TempDir(), "schema.json")
+		require.NoError(t, os.WriteFile(path, []byte(schema), 0o666))
+		return generateTiny(t.Context(), "", append(arguments, "--json", "--schema", path, "hi")...)
+	}
+	const schema = "{\"const\":\r\n[1]}"
+	plain := answerOf(t, withSchema(schema, "--block", "1"))
+	require.JSONEq(t, "[1]", plain.Text)
+	utf16 := "\xff\xfe" + strings.Join(strings.Split(schema, ""), "\x00") + "\x00"
+	for _, saved := range []string{schema, "\ufeff" + schema, utf16} {
+		require.Equal(t, plain.Text, answerOf(t, withSchema(saved)).Text)
+	}
+	for schema, cause := range map[string]string{
+		`{"uniqueItems": true}`: `--schema: "uniqueItems" at "#" cannot be enforced`, "{\n,": "not JSON: line 2", "": "is empty",
+	} {
+		refused := withSchema(schema)
+		require.Equal(t, exitUsage, refused.code)
+		require.Contains(t, refused.stderr, cause)
+	}
+}

@@ -29,7 +29,7 @@ func (f *modelFlags) open(ctx context.Context, c *console) (*loaded, error) {
 	}
 	if f.ChatTemplate != "" {
 		var err error
-		if options.ChatTemplate, err = readTemplate(f.ChatTemplate); err != nil {
+		if options.ChatTemplate, err = readText(f.ChatTemplate, chat.MaxTemplateBytes); err != nil {
 			return nil, fmt.Errorf("--chat-template: %w", err)
 		}
 	}
@@ -37,18 +37,19 @@ func (f *modelFlags) open(ctx context.Context, c *console) (*loaded, error) {
 	return systemDevices(f.Threads).openModel(ctx, c, f.Device, f.Model, options)
 }
 
-func readTemplate(path string) (string, error) {
+// readText reads a file that is not empty, and has at most limit bytes.
+func readText(path string, limit int) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, chat.MaxTemplateBytes+1))
+	text, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
 	switch source := byOrderMark(string(text)); {
 	case err != nil:
 		return "", err
-	case len(text) > chat.MaxTemplateBytes:
-		return "", fmt.Errorf("%s is over the limit of %d KiB", path, chat.MaxTemplateBytes>>10)
+	case len(text) > limit:
+		return "", fmt.Errorf("%s is over the limit of %d KiB", path, limit>>10)
 	case source == "":
 		return "", fmt.Errorf("%s is empty", path)
 	default:
