@@ -2,7 +2,8 @@
 //
 // Each step of a round has its file: admit.go starts waiting requests, schedule.go gives out rows, speculate.go adds
 // guesses, round.go runs the pass, accept.go follows the target's path and commits it, and observe.go shows the drafter
-// the target's best tokens. memory.go keeps the budget, and pipeline.go has all that runs ahead of the host.
+// the target's best tokens. filter.go and guide.go apply a grammar to tokens and to guesses.
+// memory.go keeps the budget, and pipeline.go has all that runs ahead of the host.
 package decode
 
 import (

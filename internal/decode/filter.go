@@ -7,13 +7,10 @@ import (
 	"github.com/specdec/specdec/internal/exec"
 )
 
-// deepestGuess bounds how many tokens a round, and one that is queued behind it, add to an answer.
-const deepestGuess = 1024
-
-// filters reports whether some token may be banned in the coming round. Where none is, the filter changes no choice,
-// so it does not matter in which round it is switched on or off.
-func (g *Generation) filters() bool {
-	return g.early() || g.Matcher != nil && g.Matcher.FreeTokens() <= deepestGuess
+// filters reports whether some token may be banned in a pass with that many guesses, or in one that is queued behind it.
+// Where none is, the filter changes no choice, so it does not matter in which round it is switched on or off.
+func (g *Generation) filters(guesses int) bool {
+	return g.early() || g.Matcher != nil && g.Matcher.FreeTokens() < guesses+2
 }
 
 // early reports whether the answer has too few tokens to end with its next.

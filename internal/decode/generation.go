@@ -142,13 +142,13 @@ func (g *Generation) reusable() int {
 	return len(g.Tokens) - 1
 }
 
-// draw says how the answer's tokens are chosen.
-func (g *Generation) draw() exec.Draw {
+// draw says how the answer's tokens are chosen in a pass with that many guesses.
+func (g *Generation) draw(guesses int) exec.Draw {
 	draw := exec.Draw{Settings: g.Settings}
 	if len(g.Bias) > 0 || g.Penalties.Active() || g.Processor != nil {
 		draw.Adjuster = g
 	}
-	if g.filters() {
+	if g.filters(guesses) {
 		draw.Filter = g
 	}
 	return draw

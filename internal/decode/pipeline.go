@@ -32,7 +32,7 @@ func (p *pipeline) adopt(current *pass) exec.Result {
 // couldRunAhead reports whether the host needs nothing but tokens from a plain round.
 func (l *Loop) couldRunAhead() bool {
 	return l.traits.Pipelines && !slices.ContainsFunc(l.running, func(g *Generation) bool {
-		return len(g.Layers) > 0 || g.WantLogprobs || !g.draw().Pipelinable()
+		return len(g.Layers) > 0 || g.WantLogprobs || !g.draw(0).Pipelinable()
 	})
 }
 

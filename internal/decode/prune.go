@@ -6,12 +6,14 @@ import (
 	"github.com/specdec/specdec/draft"
 )
 
+// dropped stands for a node that is no longer in its tree.
+const dropped = draft.Anchor - 1
+
 // A pruner holds scratch memory, by node.
 type pruner struct{ depths, renumbered []int }
 
 // prune drops the nodes that a request does not allow, and tokens from a drafter's padded vocabulary.
 func (s *pruner) prune(request draft.Request, vocabulary int) error {
-	const dropped = draft.Anchor - 1
 	nodes := request.Tree.Nodes
 	kept := nodes[:0]
 	s.depths, s.renumbered = s.depths[:0], s.renumbered[:0]

@@ -153,7 +153,7 @@ func (l *Loop) advance(m *member, now time.Time) {
 		l.fail(g, m.err)
 		return
 	}
-	if len(m.tree.Nodes) > 0 {
+	if m.asked && len(m.tree.Nodes) > 0 {
 		l.learn(&m.tree, g.Tokens[m.position+1:])
 	}
 	if g.Stats.Rounds > 0 {

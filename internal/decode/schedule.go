@@ -29,6 +29,7 @@ type member struct {
 	position, certain int // of its first row, and how many are certain
 	tree              draft.Tree
 	guesses           int
+	asked             bool // the drafter was asked for its tree
 	decodes           bool // its one certain row is an anchor
 	endsText          bool // its last certain row is the text's last token so far, and so gives the next
 
@@ -178,7 +179,7 @@ func (m *member) addRows(b *exec.Batch) {
 			Sequence: m.state.Sequence, Token: node.Token, Position: b.Rows[parent].Position + 1, Parent: parent, Guess: true,
 		})
 	}
-	for row, draw := anchor, m.draw(); row < len(b.Rows); row++ {
+	for row, draw := anchor, m.draw(m.guesses); row < len(b.Rows); row++ {
 		b.Logits, b.Draws = append(b.Logits, row), append(b.Draws, draw)
 	}
 }

@@ -28,6 +28,7 @@ type speculator struct {
 	controlled []*draft.Tree // those that the controller cuts
 	keep       []int
 	pruner     pruner
+	guide      guide
 }
 
 // inCharge is the controller of this round's guesses.
@@ -59,27 +60,32 @@ func (s *speculator) measure(rows int, verifying, overhead time.Duration) {
 func (l *Loop) speculate(ctx context.Context, open bool) error {
 	s, allowance := &l.speculator, l.allowance()
 	s.requests, s.askers = s.requests[:0], s.askers[:0]
+	if !open || l.caution.noGuesses {
+		return nil
+	}
 	for i := range l.round.members {
-		if m := &l.round.members[i]; open && m.drafts() && !l.caution.noGuesses {
+		if m := &l.round.members[i]; m.drafts() {
 			if request := l.draftRequest(m, allowance); request.Guesses > 0 {
-				s.requests, s.askers = append(s.requests, request), append(s.askers, m)
+				s.requests, s.askers, m.asked = append(s.requests, request), append(s.askers, m), true
 			}
 		}
 	}
-	if !s.asked() {
-		return nil
+	forced := l.guessForced()
+	if s.asked() {
+		start, propose := l.Now(), l.Drafter.Propose
+		if s.standingIn {
+			propose = s.standIn.ProposeByLookup
+		}
+		if err := propose(ctx, s.requests); err != nil {
+			return err
+		}
+		if err := l.cut(l.round.rows+forced, allowance, l.Now().Sub(start)); err != nil {
+			return err
+		}
 	}
-	start, propose := l.Now(), l.Drafter.Propose
-	if s.standingIn {
-		propose = s.standIn.ProposeByLookup
+	if s.asked() || forced > 0 {
+		l.reserveGuesses(&l.round.pass)
 	}
-	if err := propose(ctx, s.requests); err != nil {
-		return err
-	}
-	if err := l.cut(l.Now().Sub(start)); err != nil {
-		return err
-	}
-	l.reserveGuesses(&l.round.pass)
 	return nil
 }
 
@@ -131,14 +137,16 @@ func (l *Loop) draftRequest(m *member, allowance int) draft.Request {
 	}
 }
 
-// cut sets how many of each tree's guesses are verified. Trees of a fixed size get their rows first.
-func (l *Loop) cut(drafting time.Duration) error {
-	s, fixed := &l.speculator, l.round.rows
+// cut sets how many of each tree's guesses are verified, in a pass that has fixed rows already.
+// Trees of a fixed size get their rows first.
+func (l *Loop) cut(fixed, allowance int, drafting time.Duration) error {
+	s := &l.speculator
 	s.controlled = s.controlled[:0]
 	for i, m := range s.askers {
 		if err := s.pruner.prune(s.requests[i], l.Info.Vocabulary); err != nil {
 			return err
 		}
+		l.constrain(m, allowance)
 		if m.controlled() {
 			s.controlled = append(s.controlled, &m.tree)
 		} else {

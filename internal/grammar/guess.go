@@ -38,10 +38,22 @@ func (g *guessMemory) note(word string) {
 		}
 		if known, isMark := g.gaps[g.mark]; b == '"' && isMark && known != string(g.gap) {
 			g.gaps[g.mark] = string(g.gap)
+			if g.mark == '{' && len(g.gap) > 1 { // Its other members will be indented alike.
+				g.gaps[','] = string(g.gap)
+			}
 			clear(g.byState)
 		}
 		g.mark, g.gap = b, g.gap[:0]
 	}
+}
+
+// Foresee is Next for a guess. It refuses one that is too costly to follow, since the answer may never go there.
+func (m *Matcher) Foresee(s State, token int32) (next State, allowed bool) {
+	if m.table.Bytes() > m.tableLimit {
+		return s, false
+	}
+	next, allowed, _ = m.Next(s, token)
+	return next, allowed
 }
 
 // Guess returns the text that the grammar forces after a State, in its usual tokens. It goes on over a choice of white

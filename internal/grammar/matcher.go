@@ -78,10 +78,10 @@ func (m *Matcher) startTable(build func(*expr.Table) expr.ID) error {
 // State is the place after the committed tokens.
 func (m *Matcher) State() State { return m.state }
 
-// MayEnd reports whether the answer is whole.
+// MayEnd reports whether the answer is whole. Without a Grammar it may end inside the reasoning, as it could with no Matcher.
 func (m *Matcher) MayEnd() bool {
 	_, forced := m.forcedToken(m.state)
-	return m.table.Nullable(m.state.rest) && !forced
+	return !forced && (m.free || m.table.Nullable(m.state.rest))
 }
 
 // Done reports whether the answer is whole at a State, and nothing can follow.
