@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -53,9 +54,20 @@ func isFile(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-// settled reports whether a file is either here or known not to exist.
-func (c *cache) settled(file string) bool {
-	if c.has(file) || isFile(c.marker(file)) {
+// files lists what is cached of the commit.
+func (c *cache) files() (names []string) {
+	_ = fs.WalkDir(os.DirFS(c.path("")), ".", func(name string, _ fs.DirEntry, _ error) error {
+		if c.has(name) {
+			names = append(names, name)
+		}
+		return nil
+	})
+	return names
+}
+
+// lacks reports whether the commit is known to have no such file.
+func (c *cache) lacks(file string) bool {
+	if isFile(c.marker(file)) {
 		return true
 	}
 	var tree struct {

@@ -95,13 +95,20 @@ type transfer struct {
 }
 
 func (t *transfer) run(ctx context.Context) error {
-	err := retry(ctx, func() (advanced bool, err error) {
+	err := t.retry(ctx, func() (advanced bool, err error) {
 		before := t.done
-		if t.remote.size < 0 || t.done < t.remote.size {
+		if t.remote.size < 0 {
+			err = t.receive(ctx)
+		}
+		for err == nil && t.done < t.remote.size {
 			err = t.receive(ctx)
 		}
 		return t.done > before, err
 	})
+	if denied, ok := errors.AsType[deniedError](err); ok && t.isHuge() {
+		return fmt.Errorf("it has %.0f GB, and the hub's storage refused to send it (HTTP %d); fetch it into the same cache with: hf download %s %s --revision %s",
+			float64(t.remote.size)/1e9, denied.status, t.name.repo, t.remote.name, t.name.revision)
+	}
 	if err != nil {
 		return err
 	}
@@ -113,19 +120,34 @@ func (t *transfer) restart() error {
 	return unwritable(t.file.Truncate(0))
 }
 
-// receive makes one request for the rest of the file, and gives up when it stalls.
+func (t *transfer) isHuge() bool { return t.remote.size > t.settings.largestWhole }
+
+// nextRange returns the bytes to ask for, and where they end.
+func (t *transfer) nextRange() (byteRange string, end int64) {
+	switch {
+	case t.isHuge():
+		end = min(t.done+t.settings.rangeBytes, t.remote.size)
+		return fmt.Sprintf("%d-%d", t.done, end-1), end
+	case t.done > 0:
+		return fmt.Sprintf("%d-", t.done), t.remote.size
+	}
+	return "", t.remote.size
+}
+
+// receive makes one request for more of the file, and gives up when it stalls.
 func (t *transfer) receive(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	watchdog := time.AfterFunc(t.settings.stallTimeout, cancel)
 	defer watchdog.Stop()
-	response, err := t.request(ctx, http.MethodGet, t.cache.commit, t.remote.name, t.done)
+	byteRange, end := t.nextRange()
+	response, err := t.request(ctx, http.MethodGet, t.address(t.cache.commit, t.remote.name), t.remote.name, byteRange)
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusPartialContent {
-		err = t.restart()
+		end, err = t.remote.size, t.restart()
 	} else if !strings.HasPrefix(response.Header.Get("Content-Range"), fmt.Sprintf("bytes %d-", t.done)) {
 		err = errBadResume
 	}
@@ -135,7 +157,7 @@ func (t *transfer) receive(ctx context.Context) error {
 		watchdog.Stop()
 		switch err = t.write(chunk[:count]); {
 		case err != nil || readErr == nil:
-		case readErr == io.EOF && t.done >= t.remote.size:
+		case readErr == io.EOF && t.done >= end:
 			return nil
 		default:
 			err = t.unreachable(ctx, readErr)
@@ -155,7 +177,7 @@ func (t *transfer) write(chunk []byte) error {
 		return unwritable(err)
 	}
 	t.done += int64(len(chunk))
-	t.progress(t.remote.name, t.done, max(t.remote.size, 0))
+	t.Progress(t.remote.name, t.done, max(t.remote.size, 0))
 	return nil
 }
 

@@ -70,6 +70,43 @@ func TestAnInterruptedDownloadResumesInTheNextRun(t *testing.T) {
 	}
 }
 
+func TestAHugeFileComesInRanges(t *testing.T) {
+	for name, test := range map[string]struct {
+		storage func(http.ResponseWriter, *http.Request) bool
+		ranges  []string
+		fault   string
+	}{
+		"ranges": {ranges: []string{"bytes=0-399999", "bytes=400000-799999", "bytes=800000-999999"}},
+		"a mirror without ranges": {
+			storage: func(_ http.ResponseWriter, r *http.Request) bool { r.Header.Del("Range"); return false },
+			ranges:  []string{"bytes=0-399999"},
+		},
+		"refused": {
+			storage: func(w http.ResponseWriter, _ *http.Request) bool { w.WriteHeader(http.StatusBadRequest); return true },
+			ranges:  []string{"bytes=0-399999"}, fault: "with: hf download org/model model.safetensors",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMock(t)
+			m.sabotage = func(_ int, w http.ResponseWriter, r *http.Request) bool {
+				return test.storage != nil && test.storage(w, r)
+			}
+			settings, err := readSettings()
+			require.NoError(t, err)
+			settings.largestWhole, settings.rangeBytes = 500_000, 400_000
+			named, err := parseName(model)
+			require.NoError(t, err)
+			if snapshot, err := newFetcher(named, settings, Options{}).resolve(t.Context()); test.fault != "" {
+				require.ErrorContains(t, err, test.fault)
+			} else {
+				require.NoError(t, err)
+				requireWeights(t, snapshot)
+			}
+			assert.Equal(t, test.ranges, m.downloads)
+		})
+	}
+}
+
 func TestAFileThatNeverMatchesItsHashStaysOutOfTheCache(t *testing.T) {
 	m := newMock(t)
 	m.sabotage = func(_ int, w http.ResponseWriter, _ *http.Request) bool {

@@ -20,9 +20,9 @@ type Snapshot struct {
 	Revision string // the commit; "" for a local path
 }
 
-// Resolve returns the files of a model: an existing folder or file, org/name[@revision], or
-// org/name/file.gguf[@revision]. A cached model is used as it is, without asking the hub whether
-// its branch has moved. progress may be nil.
+// Resolve returns the files of a model: an existing folder or file, org/name, org/name:Q4_K_M or org/name/file.gguf,
+// the last three with an optional @revision. A cached model follows its branch if the hub answers soon, and is used
+// as it is if not. progress may be nil.
 func Resolve(ctx context.Context, model string, progress Progress) (Snapshot, error) {
 	return ResolveWith(ctx, model, Options{Progress: progress})
 }
@@ -40,7 +40,6 @@ type Options struct {
 
 // ResolveWith is Resolve with options.
 func ResolveWith(ctx context.Context, model string, options Options) (Snapshot, error) {
-	progress, accept := options.Progress, options.Accept
 	_, statErr := os.Stat(model)
 	if statErr == nil {
 		return Snapshot{Path: model, Name: model}, nil
@@ -56,16 +55,12 @@ func ResolveWith(ctx context.Context, model string, options Options) (Snapshot, 
 	if err != nil {
 		return Snapshot{}, err
 	}
-	if progress == nil {
-		progress = func(string, int64, int64) {}
+	snapshot, err := newFetcher(name, settings, options).resolve(ctx)
+	if ctx.Err() != nil {
+		err = ctx.Err()
 	}
-	f := fetcher{name: name, settings: settings, cache: newCache(settings.cacheDir, name.repo), progress: progress}
-	if err := f.resolve(ctx, accept); err != nil {
-		if ctx.Err() != nil {
-			err = ctx.Err()
-		}
+	if err != nil {
 		return Snapshot{}, fmt.Errorf("model %s: %w", model, err)
 	}
-
-	return Snapshot{Path: f.cache.path(name.file), Name: name.repo, Revision: f.cache.commit}, nil
+	return snapshot, nil
 }

@@ -3,6 +3,7 @@ package hub
 import (
 	"errors"
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,7 +28,119 @@ func TestDownloadFillsPythonsLayoutAndIsNotRepeated(t *testing.T) {
 	}
 	before := m.requests
 	assert.Equal(t, snapshot, mustResolve(t, model))
-	assert.Equal(t, before, m.requests)
+	assert.Equal(t, before+1, m.requests, "one look at the branch")
+	assert.Equal(t, snapshot, mustResolve(t, model+"@"+mainCommit))
+	assert.Equal(t, before+1, m.requests, "and none at a commit")
+}
+
+func TestACachedModelFollowsItsBranch(t *testing.T) {
+	for _, name := range []string{model, model + ":Q8_0", model + "/m-Q8_0.gguf"} {
+		m := newMock(t)
+		m.files["m-Q8_0.gguf"], m.main = "GGUF", oldCommit
+		old := mustResolve(t, name)
+
+		m.change(func() {
+			m.main, m.sabotage = mainCommit, func(_ int, w http.ResponseWriter, _ *http.Request) bool {
+				w.WriteHeader(http.StatusForbidden)
+				return true
+			}
+		})
+		snapshot, warnings := resolveAloud(t, name)
+		assert.Equal(t, old, snapshot, "a failed download leaves the cached commit in use")
+		assert.Contains(t, warnings, "as it was cached, at commit 222222222222")
+		assert.Equal(t, oldCommit, read(t, m.path("refs", "main")))
+
+		m.change(func() { m.sabotage = nil })
+		snapshot, warnings = resolveAloud(t, name)
+		assert.Equal(t, mainCommit, snapshot.Revision)
+		assert.Contains(t, warnings, "has moved to commit 111111111111; to stay with the cached one, add @"+oldCommit)
+		assert.Equal(t, old, mustResolve(t, name+"@"+oldCommit))
+
+		m.hub.Close()
+		cached, warnings := resolveAloud(t, name)
+		assert.Equal(t, snapshot, cached)
+		assert.Empty(t, warnings)
+	}
+}
+
+func TestACachedModelAsksASlowOrBusyHubOnce(t *testing.T) {
+	for _, answer := range []http.HandlerFunc{
+		func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
+		func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) },
+	} {
+		m := newMock(t)
+		snapshot := mustResolve(t, model)
+		m.change(func() {
+			m.requests, m.intercept = 0, func(w http.ResponseWriter, r *http.Request) bool { answer(w, r); return true }
+		})
+		assert.Equal(t, snapshot, mustResolve(t, model))
+		m.change(func() { assert.Equal(t, 1, m.requests) })
+	}
+}
+
+func TestAFolderComesWithAllThatItsReadersLookFor(t *testing.T) {
+	m := newMock(t)
+	files := []string{"mask_embedding.pt", "added_tokens.json", "additional_chat_templates/tool_use.jinja", "README.md", adapterConfigFile}
+	for _, file := range files {
+		m.files[file] = file
+	}
+	for range 2 { // The second time, the cache is as a tool that fetches fewer files leaves it.
+		folder := mustResolve(t, model).Path
+		for _, file := range files {
+			assert.Equal(t, file, read(t, folder, file))
+			require.NoError(t, os.Remove(filepath.Join(folder, file)))
+		}
+	}
+}
+
+func TestAdapters(t *testing.T) {
+	for name, absent := range map[string][]string{"alone": {configFile, weightsFile}, "with a config": {weightsFile}, "beside weights": nil} {
+		t.Run(name, func(t *testing.T) {
+			m := newMock(t)
+			m.files[adapterConfigFile], m.files[adapterWeightsFile] = "{}", "factors"
+			for _, file := range absent {
+				delete(m.files, file)
+			}
+			adapter, err := ResolveWith(t.Context(), model, Options{Adapter: true})
+			require.NoError(t, err)
+			assert.Equal(t, "{}factors", read(t, adapter.Path, adapterConfigFile)+read(t, adapter.Path, adapterWeightsFile))
+			assert.NoFileExists(t, filepath.Join(adapter.Path, weightsFile))
+			assert.Equal(t, adapter, mustResolve(t, model))
+			assert.Equal(t, absent == nil, isFile(filepath.Join(adapter.Path, weightsFile)))
+
+			t.Setenv("HF_HUB_CACHE", t.TempDir())
+			whole := mustResolve(t, model)
+			assert.Equal(t, absent != nil, isFile(filepath.Join(whole.Path, adapterWeightsFile)))
+			t.Setenv("HF_HUB_OFFLINE", "1")
+			assert.Equal(t, whole, mustResolve(t, model))
+		})
+	}
+	newMock(t)
+	_, err := ResolveWith(t.Context(), model, Options{Adapter: true})
+	require.ErrorContains(t, err, "name an adapter that peft saved")
+}
+
+func TestARefusedTokenIsNamed(t *testing.T) {
+	m := newMock(t)
+	m.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+		if r.Header.Get("Authorization") != "Bearer stale" {
+			return false
+		}
+		w.Header().Set("X-Error-Message", "Invalid credentials in Authorization header")
+		w.WriteHeader(http.StatusUnauthorized)
+		return true
+	}
+	require.NoError(t, os.WriteFile(filepath.Join(os.Getenv("HF_HOME"), "token"), []byte("stale"), 0o600))
+	m.token = "secret"
+	_, err := Resolve(t.Context(), model, nil)
+	require.ErrorContains(t, err, `the saved login token, which may have expired ("Invalid credentials in Authorization header"): renew it`)
+	assert.NotContains(t, err.Error(), "stale")
+
+	m.change(func() { m.token = "" })
+	t.Setenv("HF_TOKEN", "stale")
+	snapshot, warnings := resolveAloud(t, model)
+	requireWeights(t, snapshot)
+	assert.Contains(t, warnings, "did not accept HF_TOKEN, which may have expired")
 }
 
 func TestRevisions(t *testing.T) {
@@ -55,8 +168,9 @@ func TestASplitGGUFComesWithAllItsParts(t *testing.T) {
 	m := newMock(t)
 	const first, second = "m-00001-of-00002.gguf", "m-00002-of-00002.gguf"
 	m.files[first], m.files[second] = "one", "two"
-	for range 2 {
-		folder := filepath.Dir(mustResolve(t, model+"/"+first).Path)
+	for _, named := range []string{first, first, second} {
+		folder, name := filepath.Split(mustResolve(t, model+"/"+named).Path)
+		assert.Equal(t, first, name)
 		assert.Equal(t, "onetwo", read(t, folder, first)+read(t, folder, second))
 		require.NoError(t, os.Remove(filepath.Join(folder, second)))
 	}
@@ -72,6 +186,7 @@ func TestFailuresGetOneLineWithACure(t *testing.T) {
 		"no revision":  {model: model + "@v9", want: `no revision "v9"`},
 		"bad revision": {model: model + "@../x", want: "is not a revision"},
 		"no such GGUF": {model: model + "/x.gguf", want: "has no x.gguf"},
+		"no GGUF":      {model: model + ":Q4_0", want: "it has no GGUF files; leave out :Q4_0"},
 		"gated":        {model, "gated; accept its terms", func(_ *testing.T, m *mockHub) { m.token = "secret" }},
 		"no weights":   {model, "has neither", func(_ *testing.T, m *mockHub) { delete(m.files, weightsFile) }},
 		"hub down":     {model, "check the network", func(_ *testing.T, m *mockHub) { m.hub.Close() }},
@@ -179,7 +294,7 @@ func TestWeightsThatPythonCachedGetTheirTokenizer(t *testing.T) {
 }
 
 func FuzzNamesStayInTheCache(f *testing.F) {
-	for _, seed := range []string{model, "a/b@refs/pr/1", "a/b/c/d.gguf@v1", "a/b/../../x.gguf", "../a@.."} {
+	for _, seed := range []string{model, "a/b@refs/pr/1", "a/b/c/d.gguf@v1", "a/b/../../x.gguf", "../a@..", "hf.co/a/b:Q4_0@v1"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha1"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -30,6 +31,9 @@ type mockHub struct {
 	files map[string]string // at mainCommit; other commits add their name to each
 	token string            // if set, the model is gated
 	cache string
+	main  string // the commit of that branch
+	// intercept, if set, may answer a request to the hub.
+	intercept func(w http.ResponseWriter, r *http.Request) bool
 
 	hub, storage *httptest.Server
 	mutex        sync.Mutex
@@ -44,7 +48,7 @@ func weights() string { return strings.Repeat("0123456789", 100_000) }
 
 // newMock points a clean environment at a new hub and an empty cache.
 func newMock(t *testing.T) *mockHub {
-	m := &mockHub{cache: t.TempDir(), files: map[string]string{
+	m := &mockHub{cache: t.TempDir(), main: mainCommit, files: map[string]string{
 		configFile: "{}", tokenizerFile: "tokens", tokenizerConfigFile: `{"chat_template":""}`, weightsFile: weights(),
 	}}
 	m.hub, m.storage = httptest.NewServer(http.HandlerFunc(m.serveHub)), httptest.NewServer(http.HandlerFunc(m.serveStorage))
@@ -66,13 +70,20 @@ func (m *mockHub) serveHub(w http.ResponseWriter, r *http.Request) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	m.requests++
+	if m.intercept != nil && m.intercept(w, r) {
+		return
+	}
 	refuse := func(status int, code string) {
 		w.Header().Set("X-Error-Code", code)
 		w.WriteHeader(status)
 	}
 	rest, known := strings.CutPrefix(r.URL.EscapedPath(), "/"+model+"/resolve/")
+	listed, isList := strings.CutPrefix(r.URL.EscapedPath(), "/api/models/"+model+"/revision/")
+	if isList {
+		rest, known = listed, true
+	}
 	revision, file, _ := strings.Cut(rest, "/")
-	commit := map[string]string{"main": mainCommit, mainCommit: mainCommit, "refs%2Fpr%2F1": oldCommit, oldCommit: oldCommit}[revision]
+	commit := map[string]string{"main": m.main, mainCommit: mainCommit, "refs%2Fpr%2F1": oldCommit, oldCommit: oldCommit}[revision]
 	content, exists := m.files[file]
 	if commit != mainCommit {
 		content += commit
@@ -85,6 +96,12 @@ func (m *mockHub) serveHub(w http.ResponseWriter, r *http.Request) {
 		refuse(http.StatusUnauthorized, "GatedRepo")
 	case commit == "":
 		refuse(http.StatusNotFound, "RevisionNotFound")
+	case isList:
+		var siblings []map[string]string
+		for name := range m.files {
+			siblings = append(siblings, map[string]string{"rfilename": name})
+		}
+		_ = json.NewEncoder(w).Encode(map[string]any{"sha": commit, "siblings": siblings})
 	case !exists:
 		refuse(http.StatusNotFound, "EntryNotFound")
 	case strings.HasSuffix(file, ".json"):
@@ -127,6 +144,21 @@ func mustResolve(t *testing.T, name string) Snapshot {
 	snapshot, err := Resolve(t.Context(), name, nil)
 	require.NoError(t, err)
 	return snapshot
+}
+
+// resolveAloud also returns the warnings, a line each.
+func resolveAloud(t *testing.T, name string) (snapshot Snapshot, warnings string) {
+	t.Helper()
+	snapshot, err := ResolveWith(t.Context(), name, Options{Warn: func(message string) { warnings += message + "\n" }})
+	require.NoError(t, err)
+	return snapshot, warnings
+}
+
+// change alters the hub between requests.
+func (m *mockHub) change(alter func()) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	alter()
 }
 
 func read(t *testing.T, path ...string) string {

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"unicode"
 )
@@ -14,25 +13,35 @@ import (
 var (
 	repoPattern   = regexp.MustCompile(`^\w[\w.-]{0,95}/\w[\w.-]{0,95}$`)
 	commitPattern = regexp.MustCompile(`^[0-9a-f]{40}$`)
-	partPattern   = regexp.MustCompile(`^(.*)-\d{5}-of-(\d{5})(\.gguf)$`)
+	// sitePattern matches what comes before a name in a browser's address, and in Ollama's names.
+	sitePattern = regexp.MustCompile(`^(hf://|(https?://)?(huggingface|hf)\.co/)`)
+	// pagePattern matches the address of a revision's or a file's page.
+	pagePattern = regexp.MustCompile(`^([^/]+/[^/]+)/(?:tree|blob|resolve)/([^/?]+)([^?]*)(?:\?.*)?$`)
+	tagPattern  = regexp.MustCompile(`:[\w.-]+(@|$)`)
 )
 
-// A name points at a model of the hub.
+// A name points at a model of the hub. At most one of file and tag is set.
 type name struct {
 	repo     string // org/name
-	file     string // a .gguf file in it, or "" for the whole model
+	file     string // a .gguf file in it
+	tag      string // a part of a .gguf file's name, such as Q4_K_M
 	revision string
 }
 
-func parseName(model string) (name, error) {
-	path, revision, pinned := strings.Cut(model, "@")
+func parseName(model string) (n name, err error) {
+	if site := sitePattern.FindString(model); site != "" {
+		model = pagePattern.ReplaceAllString(strings.TrimSuffix(model[len(site):], "/"), "$1$3@$2")
+	}
+	n.tag = strings.Trim(tagPattern.FindString(model), ":@")
+	path, revision, pinned := strings.Cut(strings.Replace(model, ":"+n.tag, "", min(len(n.tag), 1)), "@")
 	org, rest, _ := strings.Cut(path, "/")
 	repo, file, _ := strings.Cut(rest, "/")
-	n := name{repo: org + "/" + repo, file: file, revision: revision}
+	n.repo, n.file, n.revision = org+"/"+repo, file, revision
 	switch {
 	case !repoPattern.MatchString(n.repo), strings.Contains(n.repo, "--"), strings.Contains(n.repo, ".."),
-		isGGUF(path) != (file != ""), file != "" && !staysInside(file):
-		return n, errors.New("no such folder or file; give a path that exists, or a Hugging Face name: org/name or org/name/file.gguf")
+		isGGUF(path) != (file != ""), file != "" && (!staysInside(file) || n.tag != ""):
+		return n, errors.New("no such folder or file; give a path that exists, " +
+			"or a Hugging Face name: org/name, org/name:Q4_K_M or org/name/file.gguf")
 	case !pinned:
 		n.revision = "main"
 	case !staysInside(revision):
@@ -41,19 +50,7 @@ func parseName(model string) (name, error) {
 	return n, nil
 }
 
-// parts returns the named GGUF file, and then the others that llama.cpp's gguf-split made with it.
-func (n name) parts() []string {
-	parts := []string{n.file}
-	if match := partPattern.FindStringSubmatch(n.file); match != nil {
-		count, _ := strconv.Atoi(match[2]) // five digits
-		for i := 1; i <= count; i++ {
-			if part := fmt.Sprintf("%s-%05d-of-%s%s", match[1], i, match[2], match[3]); part != n.file {
-				parts = append(parts, part)
-			}
-		}
-	}
-	return parts
-}
+func (n name) isGGUF() bool { return n.file != "" || n.tag != "" }
 
 func isGGUF(path string) bool { return strings.HasSuffix(strings.ToLower(path), ".gguf") }
 

@@ -16,11 +16,16 @@ import (
 type settings struct {
 	cacheDir     string
 	endpoint     *url.URL
-	token        string
+	token        token
 	offline      bool
 	probeTimeout time.Duration // for the answer about a file
 	stallTimeout time.Duration // between the bytes of a download
+	// The hub's storage refuses to send a file over largestWhole bytes in one answer, so that comes in ranges.
+	largestWhole, rangeBytes int64
 }
+
+// A token has the words for when the hub refuses it.
+type token struct{ value, source, cure string }
 
 func readSettings() (settings, error) {
 	home := pathVariable("HF_HOME")
@@ -33,6 +38,8 @@ func readSettings() (settings, error) {
 		offline:      isOn("HF_HUB_OFFLINE") || isOn("TRANSFORMERS_OFFLINE"),
 		probeTimeout: seconds("HF_HUB_ETAG_TIMEOUT", 10*time.Second),
 		stallTimeout: seconds("HF_HUB_DOWNLOAD_TIMEOUT", 30*time.Second),
+		largestWhole: 50e9,
+		rangeBytes:   1e9,
 	}
 	if s.cacheDir == "" {
 		return s, errors.New("there is no home folder to keep models in; set HF_HOME")
@@ -45,15 +52,18 @@ func readSettings() (settings, error) {
 	return s, nil
 }
 
-func readToken(home string) string {
+func readToken(home string) token {
 	if isOn("HF_HUB_DISABLE_IMPLICIT_TOKEN") {
-		return ""
+		return token{}
 	}
-	if token := strings.TrimSpace(cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN"))); token != "" {
-		return token
+	for _, name := range []string{"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"} {
+		if value := strings.TrimSpace(os.Getenv(name)); value != "" {
+			return token{value, name, "replace or unset it"}
+		}
 	}
 	saved, _ := os.ReadFile(cmp.Or(pathVariable("HF_TOKEN_PATH"), below(home, "token"))) // most users have none
-	return strings.TrimSpace(strings.TrimPrefix(string(saved), "\uFEFF"))
+	// Python renews a token from a browser's login whenever it reads one, as whoami does.
+	return token{strings.TrimSpace(strings.TrimPrefix(string(saved), "\uFEFF")), "the saved login token", "renew it with hf auth whoami, or hf auth login"}
 }
 
 func pathVariable(name string) string { return expandHome(os.Getenv(name)) }
