@@ -135,7 +135,7 @@ func (m *Model) endAtEndToken() {
 	if m.Tokenizer == nil || m.Tokenizer.endToken == "" {
 		return
 	}
-	if token, known := m.Tokenizer.vocabulary.ID(m.Tokenizer.endToken); known {
+	if token, known := m.Tokenizer.vocabulary.ID(m.Tokenizer.endToken); known && int(token) < m.Target.Info().Vocabulary {
 		nn.AddEndToken(m.Target, token)
 	}
 }

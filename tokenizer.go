@@ -10,7 +10,6 @@ import (
 
 	"github.com/specdec/specdec/internal/chat"
 	"github.com/specdec/specdec/internal/checkpoint"
-	"github.com/specdec/specdec/internal/hub"
 	"github.com/specdec/specdec/internal/opaque"
 	"github.com/specdec/specdec/internal/tokenizer"
 )
@@ -34,17 +33,24 @@ type parts struct {
 }
 
 // OpenTokenizer loads a model's tokenizer alone, for a runtime of your own.
-// It reads Options.ChatTemplate and Options.Progress.
+// It reads Options.LoRA, ChatTemplate, Progress and Warn.
 func OpenTokenizer(ctx context.Context, name string, options Options) (*Tokenizer, error) {
-	snapshot, err := hub.Resolve(ctx, name, options.Progress)
+	if options.Warn == nil {
+		options.Warn = func(string) {}
+	}
+	found, err := locate(ctx, name, options, nil)
 	if err != nil {
 		return nil, err
 	}
-	files, err := checkpoint.Open(snapshot.Path)
+	defer found.close()
+	files, err := checkpoint.Open(found.base.Path)
 	if err != nil {
 		return nil, err
 	}
 	defer files.Close()
+	if err := found.merge(files, false); err != nil {
+		return nil, err
+	}
 	return readTokenizer(files, options.ChatTemplate)
 }
 

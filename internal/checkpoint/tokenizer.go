@@ -53,7 +53,11 @@ func (c *Checkpoint) folderTokenizer() (*tokenizer.Tokenizer, chat.Config, error
 	if err != nil {
 		return nil, chat.Config{}, err
 	}
-	t, err := tokenizer.Parse(text)
+	settings, err := c.tokenizerSettings()
+	if err != nil {
+		return nil, chat.Config{}, err
+	}
+	t, err := tokenizer.ParseWith(text, settings)
 	if err != nil {
 		return nil, chat.Config{}, err
 	}
@@ -70,8 +74,25 @@ func (c *Checkpoint) ggufTokenizer() (*tokenizer.Tokenizer, chat.Config, error) 
 	if len(description.Tokens) == 0 {
 		return nil, config, fmt.Errorf("%w (%s); convert the model again", ErrNoTokenizer, tokensKey)
 	}
+	var err error
+	if description.Settings, err = c.tokenizerSettings(); err != nil {
+		return nil, config, err
+	}
 	t, err := tokenizer.FromGGUF(description)
 	return t, config, err
+}
+
+func (c *Checkpoint) tokenizerSettings() (s tokenizer.Settings, err error) {
+	read := func(name string, into any) {
+		if err == nil && c.Files != nil && c.has(name) {
+			_, err = readJSON(c.Files, name, into)
+		}
+	}
+	if read("tokenizer_config.json", &s.Config); s.Config["added_tokens_decoder"] == nil {
+		read("special_tokens_map.json", &s.SpecialTokens)
+		read("added_tokens.json", &s.AddedTokens)
+	}
+	return s, err
 }
 
 func (m *metadata) tokenizer() tokenizer.GGUF {
@@ -87,9 +108,7 @@ func (m *metadata) tokenizer() tokenizer.GGUF {
 		AddEOS:         valueOr(m, "tokenizer.ggml.add_eos_token", false),
 		AddSpacePrefix: valueOr(m, "tokenizer.ggml.add_space_prefix", true),
 	}
-	// Older files leave the key out for the models that always begin with the token.
-	usual := g.Model == "llama" || g.Pre == "llama-bpe" || g.Pre == "llama3" || g.Pre == "llama-v3"
-	g.AddBOS = valueOr(m, "tokenizer.ggml.add_bos_token", usual)
+	g.AddBOS = valueOr(m, "tokenizer.ggml.add_bos_token", g.UsuallyAddsBOS())
 	return g
 }
 

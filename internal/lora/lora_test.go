@@ -189,6 +189,16 @@ func TestAnAdapterBringsItsTemplateAndEndTokens(t *testing.T) {
 	assert.ElementsMatch(t, []int32{299, 298, 7}, model.Target.Info().EndTokens)
 }
 
+func TestAnAdapterBringsItsTokensToATokenizerAlone(t *testing.T) {
+	dir := variant(t, "resized", map[string]any{"base_model_name_or_path": fixture.Dir("llama")})
+	write(t, dir, "tokenizer_config.json", []byte(`{"added_tokens_decoder": {"300": {"content": "<ponder>"}}}`))
+	for name, options := range map[string]specdec.Options{dir: {}, fixture.Dir("llama"): {LoRA: dir}} {
+		tokenizer, err := specdec.OpenTokenizer(t.Context(), name, options)
+		require.NoError(t, err)
+		assert.Equal(t, []int32{300}, tokenizer.Encode("<ponder>"))
+	}
+}
+
 func TestWarnings(t *testing.T) {
 	var warnings []string
 	options := specdec.Options{Warn: func(message string) { warnings = append(warnings, message) }}

@@ -16,6 +16,8 @@ type GGUF struct {
 	BOS, EOS       int32     // -1 for none
 	AddBOS, AddEOS bool
 	AddSpacePrefix bool // for "llama"; a file that does not say means true
+
+	Settings Settings // of an adapter that is merged into the model
 }
 
 // Values of tokenizer.ggml.token_type.
@@ -42,9 +44,17 @@ const (
 
 const sentencePieceMark = "▁"
 
+// UsuallyAddsBOS is llama.cpp's AddBOS for a file that does not say.
+func (g *GGUF) UsuallyAddsBOS() bool {
+	return g.Model == "llama" || slices.Contains([]string{"llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0", "tekken"}, g.Pre)
+}
+
 // FromGGUF builds the tokenizer that a GGUF file describes.
 func FromGGUF(g GGUF) (*Tokenizer, error) {
 	def, err := g.definition()
+	if err == nil {
+		err = g.Settings.addTo(def)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +63,7 @@ func FromGGUF(g GGUF) (*Tokenizer, error) {
 		return nil, fmt.Errorf("tokenizer.ggml: %w", err)
 	}
 	if g.Model == "llama" {
-		t.model.mergeByScore(t.tokens, g.Scores)
+		t.model.mergeByScore(t.tokens[:min(len(t.tokens), len(g.Scores))], g.Scores)
 	}
 	if max(g.BOS, g.EOS) >= int32(len(g.Tokens)) {
 		return nil, fmt.Errorf("tokenizer.ggml.bos_token_id or eos_token_id is %d among %d tokens; convert the model again",
@@ -106,20 +116,24 @@ func (g *GGUF) describeByteLevel(def *definition) error {
 	var stages []stage
 	var regex string
 	switch g.Pre {
-	case "gpt-2":
+	case "gpt-2", "phi-2", "gigachat", "a.x-4.0", "mellum", "olmo", "trillion":
 		regex = gpt2Pattern
-	case "smollm":
+	case "smollm", "starcoder", "refact", "minerva-7b":
 		regex, stages = gpt2Pattern, []stage{{Type: "Digits", IndividualDigits: true}}
-	case "llama-bpe", "llama3", "llama-v3":
+	case "llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0":
 		regex, def.Model.IgnoreMerges = llama3Pattern, true
+	case "smaug-bpe", "dbrx":
+		regex = llama3Pattern
 	case "tekken":
 		regex, def.Model.IgnoreMerges = tekkenPattern, true
 	case "qwen2", "deepseek-r1-qwen":
 		regex, def.Normalizer = qwen2Pattern, &stage{Type: "NFC"}
+	case "megrez", "kormo":
+		regex = qwen2Pattern
 	case "qwen35":
 		regex, def.Normalizer = qwen35Pattern, &stage{Type: "NFC"}
 	default:
-		return fmt.Errorf("tokenizer.ggml.pre %q is not supported; use a file with gpt-2, smollm, llama-bpe, tekken, qwen2 or qwen35", g.Pre)
+		return fmt.Errorf("tokenizer.ggml.pre %.40q is not supported; use the model's safetensors folder, which has its tokenizer.json", g.Pre)
 	}
 	if len(g.Merges) == 0 {
 		return g.wrongLength("merges", 0)
@@ -140,7 +154,7 @@ func (g *GGUF) describeSentencePiece(def *definition) error {
 	}
 	normalizers := []stage{{Type: "Replace", Pattern: pattern{String: " "}, Content: sentencePieceMark}}
 	decoders := []stage{{Type: "Replace", Pattern: pattern{String: sentencePieceMark}, Content: " "}, {Type: "ByteFallback"}, {Type: "Fuse"}}
-	if g.AddSpacePrefix {
+	if g.AddSpacePrefix { // As in llama.cpp, the space also follows each special token: the file does not say otherwise.
 		normalizers = append(normalizers, stage{Type: "Prepend", Prepend: sentencePieceMark})
 		decoders = append(decoders, stage{Type: "Strip", Content: " ", Start: 1})
 	}

@@ -36,7 +36,10 @@ type modelDefinition struct {
 }
 
 // Parse reads the contents of a tokenizer.json. It refuses, by name, any stage that it cannot apply exactly.
-func Parse(tokenizerJSON []byte) (*Tokenizer, error) {
+func Parse(tokenizerJSON []byte) (*Tokenizer, error) { return ParseWith(tokenizerJSON, Settings{}) }
+
+// ParseWith also adds the tokens that only the files beside it have.
+func ParseWith(tokenizerJSON []byte, settings Settings) (*Tokenizer, error) {
 	var def definition
 	err := json.Unmarshal(bytes.TrimPrefix(tokenizerJSON, []byte("\uFEFF")), &def)
 	if kind := def.Model.Type; kind != "" && kind != "BPE" {
@@ -44,6 +47,9 @@ func Parse(tokenizerJSON []byte) (*Tokenizer, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("tokenizer.json is damaged (%w); download it again", err)
+	}
+	if err := settings.addTo(&def); err != nil {
+		return nil, err
 	}
 	t, err := def.build()
 	if err != nil {
@@ -155,6 +161,11 @@ func (t *Tokenizer) indexTokens(added []addedToken) error {
 		start := len(arena)
 		arena = t.decoder.appendPiece(arena, token)
 		t.pieces[id] = arena[start:len(arena):len(arena)]
+	}
+	for _, token := range added { // One that is found in normalized text may take a space with it, and gives that back.
+		if token.Normalized && !token.Special && token.Content != "" {
+			t.pieces[token.ID] = t.decoder.appendPiece(nil, t.normalize(token.Content))
+		}
 	}
 	return nil
 }

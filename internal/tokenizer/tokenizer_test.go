@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -96,6 +97,47 @@ func TestGGUFNamesStandForTheModelsOwnPipelines(t *testing.T) {
 	}
 	_, err := FromGGUF(toGGUF(t, "testdata/qwen3", "falcon"))
 	assert.ErrorContains(t, err, `tokenizer.ggml.pre "falcon"`)
+}
+
+// tools/reference/tokenizer_settings.py writes what llama-tokenize makes of the same vocabularies.
+func TestGGUFTokenizersAgreeWithLlamaCpp(t *testing.T) {
+	text, err := os.ReadFile("testdata/llamacpp.json")
+	require.NoError(t, err)
+	var want struct {
+		Text   string
+		Merges int // The later ones are left out, so that it matters whether merges are ignored for a whole word.
+		Groups []struct {
+			Names []string
+			IDs   []int32
+		}
+		SentencePiece []struct {
+			Text string
+			IDs  []int32
+		}
+	}
+	require.NoError(t, json.Unmarshal(text, &want))
+	require.NotEmpty(t, want.Groups)
+	for _, group := range want.Groups {
+		for _, pre := range group.Names {
+			g := toGGUF(t, "testdata/llama3", pre)
+			g.Merges, g.AddBOS = g.Merges[:want.Merges], g.UsuallyAddsBOS()
+			tokenizer, err := FromGGUF(g)
+			require.NoError(t, err)
+			assert.Equal(t, group.IDs, tokenizer.Encode(want.Text, true), pre)
+		}
+	}
+
+	g := toGGUF(t, "testdata/mistral", "")
+	g.Model, g.AddBOS, g.AddSpacePrefix = "llama", false, true
+	for id := range g.Tokens {
+		g.Scores = append(g.Scores, float32(-id))
+	}
+	tokenizer, err := FromGGUF(g)
+	require.NoError(t, err)
+	require.NotEmpty(t, want.SentencePiece)
+	for _, c := range want.SentencePiece {
+		assert.Equal(t, c.IDs, tokenizer.Encode(c.Text, true), c.Text)
+	}
 }
 
 func TestGGUFSentencePieceMergesByScore(t *testing.T) {
