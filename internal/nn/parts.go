@@ -15,10 +15,11 @@ import (
 type Parts struct {
 	Device          backend.Backend
 	Embedding, Head backend.Matrix
-	Exact           bool // all in float32
-	WeightBytes     int  // read by a pass, counting every expert
-	IdleBytes       int  // of those, the experts that one row does not choose
-	Rewinds         bool // a sequence can fork at any earlier position
+	Norm            backend.Norm // before the head
+	Exact           bool         // all in float32
+	WeightBytes     int          // read by a pass, counting every expert
+	IdleBytes       int          // of those, the experts that one row does not choose
+	Rewinds         bool         // a sequence can fork at any earlier position
 
 	model *Model
 }
@@ -49,7 +50,7 @@ func PartsOf(t target.Target) (Parts, bool) {
 		return Parts{}, false
 	}
 	parts := Parts{
-		Device: m.loader.Device, Embedding: m.embedding, Head: m.head.Weights, model: m,
+		Device: m.loader.Device, Embedding: m.embedding, Head: m.head.Weights, Norm: m.norm, model: m,
 		Exact: m.loader.Exact(), WeightBytes: m.loader.Bytes(), IdleBytes: m.loader.IdleBytes(), Rewinds: m.caches.Rewinds(),
 	}
 	if parts.Embedding != parts.Head {

@@ -12,8 +12,7 @@ const linearAttention = "linear_attention"
 type config struct {
 	load.Config
 	load.ExpertsConfig
-	SharedIntermediate int `json:"shared_expert_intermediate_size"`
-	FullInterval       int `json:"full_attention_interval"`
+	FullInterval int `json:"full_attention_interval"`
 
 	KeyHeads   int `json:"linear_num_key_heads"`
 	ValueHeads int `json:"linear_num_value_heads"`
@@ -26,7 +25,7 @@ type config struct {
 
 func defaultConfig() config {
 	return config{
-		Config:       load.Config{HeadDim: 256, Context: 32768, RopeConfig: load.RopeConfig{RotaryFraction: 0.25}},
+		Config:       load.Qwen35Defaults(),
 		FullInterval: 4, KeyHeads: 16, ValueHeads: 32, KeyDim: 128, ValueDim: 128, Taps: 4,
 	}
 }

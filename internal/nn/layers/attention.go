@@ -16,16 +16,27 @@ type Attention struct {
 
 // Forward implements Layer.
 func (a *Attention) Forward(p *Pass, x backend.Tensor, norm backend.Norm) {
-	layout := *a.Layout
-	queries, keys := a.Heads*layout.Dim, layout.Heads*layout.Dim
-	qkv, mixed := a.QKV.Apply(p, x, norm), p.New(x.Rows, queries)
-	p.Attention(backend.Attention{
-		Out: mixed, Q: qkv.Columns(0, queries), K: qkv.Columns(queries, keys), V: qkv.Columns(queries+keys, keys),
-		QNorm: a.QNorm, KNorm: a.KNorm, Rotary: p.Rotary,
-		Layout: layout, State: a.State, Layer: a.Layer, Window: a.Window,
-	})
-	if qkv.Cols > queries+2*keys {
-		p.Gate(mixed, qkv.Columns(queries+2*keys, queries))
+	a.Output.AddLast(p, x, a.Mix(p, a.QKV.Apply(p, x, norm)))
+}
+
+// Mix is what lies between the two projections. It may overwrite qkv.
+func (a *Attention) Mix(p *Pass, qkv backend.Tensor) backend.Tensor {
+	op, queries := a.keysAndValues(p, qkv), a.Heads*a.Layout.Dim
+	op.Out, op.Q, op.QNorm = p.New(qkv.Rows, queries), qkv.Columns(0, queries), a.QNorm
+	p.Attention(op)
+	if gates := queries + 2*op.K.Cols; qkv.Cols > gates {
+		p.Gate(op.Out, qkv.Columns(gates, queries))
 	}
-	a.Output.AddLast(p, x, mixed)
+	return op.Out
+}
+
+// Store is Mix for rows whose results nothing reads.
+func (a *Attention) Store(p *Pass, qkv backend.Tensor) { p.Attention(a.keysAndValues(p, qkv)) }
+
+func (a *Attention) keysAndValues(p *Pass, qkv backend.Tensor) backend.Attention {
+	queries, keys := a.Heads*a.Layout.Dim, a.Layout.Heads*a.Layout.Dim
+	return backend.Attention{
+		K: qkv.Columns(queries, keys), V: qkv.Columns(queries+keys, keys), KNorm: a.KNorm, Rotary: p.Rotary,
+		Layout: *a.Layout, State: a.State, Layer: a.Layer, Window: a.Window,
+	}
 }

@@ -26,3 +26,20 @@ func (e *Experts) AddTo(p *Pass, out, x backend.Tensor) {
 		GateUp: e.GateUp, Down: e.Down, Chosen: e.Chosen, Renormalize: e.Renormalize,
 	})
 }
+
+// SharedExperts is experts(x) + sigmoid(gate·x) · shared(x).
+type SharedExperts struct {
+	Experts *Experts
+	Shared  *MLP
+	Gate    Linear
+}
+
+// Forward implements Layer.
+func (m *SharedExperts) Forward(p *Pass, x backend.Tensor, norm backend.Norm) {
+	u := p.New(x.Rows, x.Cols)
+	p.Norm(u, x, norm)
+	m.Experts.AddTo(p, x, u)
+	shared := m.Shared.GateUp.Apply(p, u, backend.Norm{})
+	p.Gate(shared, m.Gate.Apply(p, u, backend.Norm{}))
+	m.Shared.Down.AddTo(p, x, shared)
+}

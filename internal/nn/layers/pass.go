@@ -93,6 +93,13 @@ func (p *Pass) LookUp(table backend.Matrix, tokens backend.Tensor) backend.Tenso
 	return out
 }
 
+// Pick returns a scratch tensor with the rows of x that a column lists.
+func (p *Pass) Pick(x, rows backend.Tensor) backend.Tensor {
+	out := p.New(rows.Rows, x.Cols)
+	p.Gather(out, x, rows)
+	return out
+}
+
 // Floats returns a scratch tensor with the values in rows of cols.
 func (p *Pass) Floats(values []float32, cols int) backend.Tensor {
 	t := p.New(len(values)/cols, cols)

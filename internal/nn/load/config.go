@@ -38,6 +38,11 @@ const (
 // DefaultWindow is transformers' sliding_window for Mistral and Qwen.
 const DefaultWindow = 4096
 
+// Qwen35Defaults are transformers' for Qwen3.5, whose MTP head has them too.
+func Qwen35Defaults() Config {
+	return Config{HeadDim: 256, Context: 32768, RopeConfig: RopeConfig{RotaryFraction: 0.25}}
+}
+
 // A Size is a dimension in a config, with the most that is supported.
 type Size struct {
 	Key         string

@@ -14,6 +14,7 @@ type ExpertsConfig struct {
 	Chosen             int  `json:"num_experts_per_tok"`
 	ExpertIntermediate int  `json:"moe_intermediate_size"`
 	Renormalize        bool `json:"norm_topk_prob"`
+	SharedIntermediate int  `json:"shared_expert_intermediate_size"`
 }
 
 // Count is the number of experts in a layer.
@@ -43,4 +44,13 @@ func (s Scope) Experts(hidden int, c ExpertsConfig) *layers.Experts {
 		s.idle += (e.GateUp.Bytes() + e.Down.Bytes()) / count * (count - c.Chosen)
 	}
 	return e
+}
+
+// SharedExperts loads experts with a shared one beside them.
+func (s Scope) SharedExperts(hidden int, c ExpertsConfig) *layers.SharedExperts {
+	return &layers.SharedExperts{
+		Experts: s.Experts(hidden, c),
+		Shared:  s.In("shared_expert").MLP(hidden, c.SharedIntermediate, false),
+		Gate:    s.Linear(hidden, false, Part{"shared_expert_gate", 1}),
+	}
 }

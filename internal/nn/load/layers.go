@@ -1,6 +1,8 @@
 package load
 
 import (
+	"cmp"
+
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
 )
@@ -17,6 +19,15 @@ func (s Scope) Blocks(c *Config, load func(w Scope, layer int) layers.Block) []l
 // Norm loads an RMS norm.
 func (s Scope) Norm(name string, size int, epsilon float32) backend.Norm {
 	return backend.Norm{Weight: s.Upload(s.Floats(name+".weight", size), size), Epsilon: epsilon}
+}
+
+// CentredNorm loads an RMS norm that scales by 1 + w.
+func (s Scope) CentredNorm(name string, size int, epsilon float32) backend.Norm {
+	scale := s.Floats(name+".weight", size)
+	for i := range scale {
+		scale[i]++
+	}
+	return backend.Norm{Weight: s.Upload(scale, size), Epsilon: epsilon}
 }
 
 // A Part is one projection of a fused Linear: its name and its output channels.
@@ -70,16 +81,38 @@ type AttentionOptions struct {
 	Window              int
 	QKVBias, OutputBias bool
 	QKNorm              bool
+	// Inputs is the width of what it reads, if that is not the hidden size.
+	Inputs int
 }
 
 // Attention loads q_proj, k_proj, v_proj and o_proj, and q_norm and k_norm if asked.
 func (s Scope) Attention(c *Config, o AttentionOptions) *layers.Attention {
 	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
 	a := s.NewAttention(c, o.Window)
-	a.QKV = s.Linear(c.Hidden, o.QKVBias, Part{"q_proj", queries}, Part{"k_proj", keys}, Part{"v_proj", keys})
+	a.QKV = s.Linear(cmp.Or(o.Inputs, c.Hidden), o.QKVBias, Part{"q_proj", queries}, Part{"k_proj", keys}, Part{"v_proj", keys})
 	a.Output = s.Linear(queries, o.OutputBias, Part{"o_proj", c.Hidden})
 	if o.QKNorm {
 		a.QNorm, a.KNorm = s.Norm("q_norm", c.HeadDim, c.Epsilon), s.Norm("k_norm", c.HeadDim, c.Epsilon)
 	}
+	return a
+}
+
+// GatedAttention loads Qwen3.5's, which multiplies attention's result by the sigmoid of a gate. In each head of q_proj
+// the gate follows the query; here all gates move behind the values.
+func (s Scope) GatedAttention(c *Config) *layers.Attention {
+	queries, keys := c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
+	var qkv, gates backend.Weights
+	both := s.Tensor("q_proj.weight", 2*queries, c.Hidden)
+	for head := range c.Heads {
+		qkv.Parts = append(qkv.Parts, both.Slice(2*head*c.HeadDim, c.HeadDim))
+		gates.Parts = append(gates.Parts, both.Slice((2*head+1)*c.HeadDim, c.HeadDim))
+	}
+	qkv.Parts = append(qkv.Parts, s.Tensor("k_proj.weight", keys, c.Hidden), s.Tensor("v_proj.weight", keys, c.Hidden))
+	qkv.Parts = append(qkv.Parts, gates.Parts...)
+
+	a := s.NewAttention(c, 0)
+	a.QKV = layers.Linear{Weights: s.Pack(qkv)}
+	a.Output = s.Linear(queries, false, Part{"o_proj", c.Hidden})
+	a.QNorm, a.KNorm = s.CentredNorm("q_norm", c.HeadDim, c.Epsilon), s.CentredNorm("k_norm", c.HeadDim, c.Epsilon)
 	return a
 }

@@ -114,8 +114,15 @@ func (l *Loader) Failed() bool { return l.err != nil }
 
 // Ignore lets the tensors whose names contain any of the parts go unused.
 func (l *Loader) Ignore(parts ...string) {
+	l.IgnoreIf(func(name string) bool {
+		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(name, part) })
+	})
+}
+
+// IgnoreIf lets the tensors whose names pass a test go unused.
+func (l *Loader) IgnoreIf(test func(name string) bool) {
 	for _, name := range l.Tensors.Names() {
-		if slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(name, part) }) {
+		if test(name) {
 			l.used[name] = true
 		}
 	}
