@@ -6,7 +6,15 @@ import "math"
 
 // Gumbel is standard Gumbel noise, always finite. Users store seeds, so its values must never change.
 func Gumbel(seed uint64, position int, token int32) float64 {
-	return gumbel(uniform(splitMix(positionKey(seed, position), uint64(token))))
+	return KeyedGumbel(positionKey(seed, position), token)
+}
+
+// PositionKey stands for a seed and a position in KeyedGumbel, and in a device's copy of it.
+func PositionKey(seed uint64, position int) uint64 { return positionKey(seed, position) }
+
+// KeyedGumbel is Gumbel for a PositionKey.
+func KeyedGumbel(key uint64, token int32) float64 {
+	return gumbel(uniform(splitMix(key, uint64(token))))
 }
 
 func gumbel(u float64) float64 { return -math.Log(-math.Log(u)) }

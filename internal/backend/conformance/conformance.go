@@ -34,7 +34,7 @@ func Checks(o Options) []Check {
 	if o.Formats == nil {
 		o.Formats = Formats()
 	}
-	return slices.Concat(memoryChecks(), rowChecks(o), matrixChecks(o), attentionChecks(o), recurrentChecks(o))
+	return slices.Concat(memoryChecks(), rowChecks(o), matrixChecks(o), attentionChecks(o), recurrentChecks(o), branchChecks())
 }
 
 // Run returns the largest error against the reference, relative to a result's largest magnitude, and the first

@@ -6,6 +6,7 @@
 typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint;
+typedef unsigned long ulong;
 VECTOR(float, 4);
 VECTOR(half, 4);
 VECTOR(int, 4);
