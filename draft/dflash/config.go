@@ -17,8 +17,7 @@ import (
 	"github.com/specdec/specdec/target"
 )
 
-// embeddingTap is the tap before the target's first layer.
-const embeddingTap = -1
+const embeddingTap = check.EmbeddingTap
 
 // config is config.json in any dialect. Check brings it to z-lab's conventions.
 type config struct {
@@ -132,7 +131,9 @@ func (c *config) unknownKeys() []string {
 }
 
 func (c *config) readDialect() error {
-	if err := cmp.Or(decode(c.LayerConfig, &c.Config), decode(c.Nested, &c.settings), c.flattenRope()); err != nil {
+	err := cmp.Or(load.Decode("transformer_layer_config", c.LayerConfig, &c.Config), c.FlattenRope(c.LayerConfig),
+		load.Decode("dflash_config", c.Nested, &c.settings))
+	if err != nil {
 		return err
 	}
 	dspark := c.named("DSpark") || c.Projector == "dspark" || c.Algorithm == "dspark"
@@ -166,33 +167,8 @@ func (c *config) readSpeculators() {
 	}
 }
 
-// flattenRope reads rotary settings that a target gave for each kind of layer. speculators uses the sliding ones.
-func (c *config) flattenRope() error {
-	var layers struct {
-		Rope struct {
-			Sliding json.RawMessage `json:"sliding_attention"`
-		} `json:"rope_parameters"`
-	}
-	if err := decode(c.LayerConfig, &layers); err != nil {
-		return err
-	}
-	return decode(layers.Rope.Sliding, &c.RopeParameters)
-}
-
 func (c *config) named(part string) bool {
 	return slices.ContainsFunc(c.Architectures, func(name string) bool { return strings.Contains(name, part) })
-}
-
-func decode(object json.RawMessage, into any) error {
-	if object == nil {
-		return nil
-	}
-	err := json.Unmarshal(object, into)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		key := cmp.Or(wrong.Field[strings.LastIndex(wrong.Field, ".")+1:], "dflash_config or transformer_layer_config")
-		return fmt.Errorf("%s holds an unexpected %s", key, wrong.Value)
-	}
-	return err
 }
 
 // defaultTaps spreads one tap for each of the drafter's layers from the target's second layer to its third last.
@@ -266,16 +242,6 @@ func (c *config) firstGuess() int {
 }
 
 func (c *config) guesses() int { return c.Block - c.firstGuess() }
-
-// capturedLayers lists the taps that are layers of the target, each once.
-func (c *config) capturedLayers() (layers []int) {
-	for _, tap := range c.Taps {
-		if tap != embeddingTap && !slices.Contains(layers, tap) {
-			layers = append(layers, tap)
-		}
-	}
-	return layers
-}
 
 // fits refuses a target that the drafter cannot have been trained for.
 func (c *config) fits(t target.Info) error {

@@ -87,7 +87,7 @@ func (d *Drafter) upload(taps backend.Tensor, pg *page, slot int) error {
 	d.pass.Copy(taps, d.pages.tapsOf(pg, slot, taps.Rows))
 	for i, tap := range d.config.Taps {
 		if tap == embeddingTap {
-			embedded, err := d.vocabulary.target.embed(&d.pass, pg.tokens[slot:][:taps.Rows])
+			embedded, err := d.vocabulary.Target.Embed(&d.pass, pg.tokens[slot:][:taps.Rows])
 			if err != nil {
 				return err
 			}

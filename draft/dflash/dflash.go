@@ -93,12 +93,12 @@ func New(source *models.Source, t target.Target, options Options) (*Drafter, err
 	d := &Drafter{name: s.Name, config: c, trained: trained, target: t.Info(), loader: loader, pass: layers.Pass{Backend: s.Device}}
 	d.model = loadModel(loader.Root(), c)
 	d.vocabulary = loadVocabulary(loader.Root(), c, t)
-	d.heads = loadHeads(loader.Root(), c, d.vocabulary.size)
+	d.heads = loadHeads(loader.Root(), c, d.vocabulary.Size)
 	loader.Ignore("rotary_emb.inv_freq")
 	if err := loader.Finish(); err != nil {
 		return nil, err
 	}
-	d.layers, d.options, d.shortlist = c.capturedLayers(), options.within(d.model.reach()), newShortlist(d.vocabulary, d.heads)
+	d.layers, d.options, d.shortlist = check.Captured(c.Taps), options.within(d.model.reach()), newShortlist(d.vocabulary, d.heads)
 	d.pages, d.rows.rope.RoPEInput = newPageStore(s.Device, d.model.layout, len(c.Taps)*c.TargetHidden), c.Rope
 	if device, ok := s.Device.(backend.Static); ok {
 		d.rows.buckets = device.Buckets()

@@ -3,6 +3,7 @@ package dflash
 import (
 	"math"
 
+	"github.com/specdec/specdec/draft/internal/vocab"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
 	"github.com/specdec/specdec/internal/nn/load"
@@ -27,8 +28,8 @@ func loadMarkov(w load.Scope, c *config, draftTokens int) *markov {
 		return nil
 	}
 	m := &markov{
-		w1: packRows(w, w.Tensor("markov_w1.weight", c.Vocabulary, rank), c.Vocabulary),
-		w2: packRows(w, w.Tensor("markov_w2.weight", c.DraftVocabulary, rank), draftTokens),
+		w1: vocab.PackRows(w, w.Tensor("markov_w1.weight", c.Vocabulary, rank), c.Vocabulary),
+		w2: vocab.PackRows(w, w.Tensor("markov_w2.weight", c.DraftVocabulary, rank), draftTokens),
 	}
 	switch c.MarkovType {
 	case "gated":
@@ -57,7 +58,7 @@ func (m *markov) addBias(p *layers.Pass, logits, h, e backend.Tensor, depth int)
 func (m *markov) recur(p *layers.Pass, h, e backend.Tensor, depth int) (backend.Tensor, error) {
 	rank := e.Cols
 	if depth == 0 {
-		m.state, m.output = resize(m.state, e.Rows*rank), resize(m.output, e.Rows*rank)
+		m.state, m.output = vocab.Resize(m.state, e.Rows*rank), vocab.Resize(m.output, e.Rows*rank)
 		clear(m.state)
 	}
 	joint, err := p.Read(m.joint.Apply(p, concatenate(p, p.Floats(m.state, rank), e, h), backend.Norm{}))

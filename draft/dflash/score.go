@@ -92,12 +92,12 @@ func (d *Drafter) scoreRow(scores []float32, depth int, previous int32, hidden, 
 		return nil
 	}
 	values, err := p.Read(logits)
-	if d.vocabulary.tokens == nil {
+	if d.vocabulary.Tokens == nil {
 		copy(scores, values)
 		return err
 	}
 	for i, value := range values {
-		scores[d.vocabulary.tokens[i]] = value
+		scores[d.vocabulary.Tokens[i]] = value
 	}
 	return err
 }
@@ -119,8 +119,8 @@ func keepOnly(scores []float32, common int, rare []int32) {
 // shortlisted is the most tokens that a guess is chosen among, or 0 for all.
 func (d *Drafter) shortlisted() int {
 	switch {
-	case d.vocabulary.tokens != nil:
-		return len(d.vocabulary.tokens)
+	case d.vocabulary.Tokens != nil:
+		return len(d.vocabulary.Tokens)
 	case d.shortlist != nil:
 		return d.shortlist.size + rareSlots
 	}

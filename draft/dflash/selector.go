@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/specdec/specdec/draft/internal/vocab"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
 	"github.com/specdec/specdec/internal/nn/load"
@@ -27,7 +28,7 @@ func loadSelector(w load.Scope, c *config) *selector {
 		if w.Has(name + ".weight") {
 			name += ".weight"
 		}
-		return packRows(w, w.Tensor(name, c.Vocabulary, c.SelectorRank), c.Vocabulary)
+		return vocab.PackRows(w, w.Tensor(name, c.Vocabulary, c.SelectorRank), c.Vocabulary)
 	}
 	return &selector{
 		predecessor: codebook("predecessor_codebook"),

@@ -2,7 +2,6 @@ package dflash
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/capture"
@@ -95,19 +94,7 @@ func (s *session) checkCommit(tokens []int32, states capture.States) error {
 	if s.closed || d.closed {
 		return check.ErrClosed
 	}
-	for _, token := range tokens {
-		if token < 0 || int(token) >= d.target.Vocabulary {
-			return fmt.Errorf("token %d is outside the vocabulary of %d", token, d.target.Vocabulary)
-		}
-	}
-	for _, layer := range d.layers {
-		fits := states.Len() == len(tokens) && states.Hidden() == d.target.Hidden && slices.Contains(states.Layers(), layer)
-		if !fits && len(tokens) > 0 {
-			return fmt.Errorf("%d tokens need captures of size %d for layers %v, but came with %d of size %d for layers %v",
-				len(tokens), d.target.Hidden, d.layers, states.Len(), states.Hidden(), states.Layers())
-		}
-	}
-	return nil
+	return check.Commit(tokens, states, d.target, d.layers)
 }
 
 func (s *session) Fork(n int) (draft.Session, error) {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/specdec/specdec/draft/internal/vocab"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
 	"github.com/specdec/specdec/internal/sample"
@@ -26,15 +27,15 @@ type shortlist struct {
 // newShortlist returns nil if the drafter should use the whole head, as it must to match a reference in float32.
 // A drafter that was trained with a head of its own keeps all of it.
 func newShortlist(v *vocabulary, h heads) *shortlist {
-	size, c := v.size/3/32*32, v.config
-	if len(v.head) != 1 || v.tokens != nil || c.Adapted == nil && v.head[0] != v.target.Head {
+	size, c := v.Size/3/32*32, v.config
+	if len(v.Head) != 1 || v.Tokens != nil || c.Adapted == nil && v.Head[0] != v.Target.Head {
 		return nil
 	}
-	head, ok := v.head[0].(backend.Divisible)
-	if !ok || size == 0 || v.exactHead || h.sequential() || c.LogitScale != 1 || c.LogitCap != 0 {
+	head, ok := v.Head[0].(backend.Divisible)
+	if !ok || size == 0 || v.ExactHead || h.sequential() || c.LogitScale != 1 || c.LogitCap != 0 {
 		return nil
 	}
-	return &shortlist{common: head.Leading(size), head: v.head[0], size: size}
+	return &shortlist{common: head.Leading(size), head: v.Head[0], size: size}
 }
 
 // rareTokens are a session's additions to the shortlist.
@@ -57,7 +58,7 @@ func (l *shortlist) suits(s *session, anchor int32) bool {
 		}
 		searched++
 		// A fine-tune may have added tokens that an adapted drafter's head lacks.
-		if int(token) >= l.size && int(token) < s.drafter.vocabulary.size && !slices.Contains(rare, token) {
+		if int(token) >= l.size && int(token) < s.drafter.vocabulary.Size && !slices.Contains(rare, token) {
 			rare = append(rare, token)
 		}
 	}
@@ -90,7 +91,7 @@ func (l *shortlist) best(p *layers.Pass, v *vocabulary, jobs []job, hidden backe
 }
 
 func (l *shortlist) scoreRare(p *layers.Pass, jobs []job, hidden backend.Tensor) error {
-	l.logits = resize(l.logits, hidden.Rows*rareSlots)
+	l.logits = vocab.Resize(l.logits, hidden.Rows*rareSlots)
 	for i := range l.logits {
 		l.logits[i] = float32(math.Inf(-1))
 	}
@@ -121,7 +122,7 @@ func (r *rareTokens) row(p *layers.Pass, head backend.Matrix, token int32) ([]fl
 		return r.rows[slot*cols:][:cols], nil
 	}
 	slot := slices.IndexFunc(r.held[:], func(held int32) bool { return !slices.Contains(r.recent, held) })
-	r.rows, r.held[slot] = resize(r.rows, rareSlots*cols), token
+	r.rows, r.held[slot] = vocab.Resize(r.rows, rareSlots*cols), token
 	values, err := p.Read(p.LookUp(head, p.Ints(r.held[slot:][:1])))
 	copy(r.rows[slot*cols:], values)
 	if err != nil {

@@ -12,10 +12,15 @@ import (
 // MaxWidth is the most candidates that a position needs.
 const MaxWidth = 32
 
+// Hottest bounds a temperature. That keeps sums finite, and by then the noise alone decides.
+const Hottest = 10
+
 // A Choice is a candidate for one position.
 type Choice struct {
 	Token  int32
 	Chance float64
+	// Next is for whoever made the choice to find those after it.
+	Next int
 }
 
 // Width is how many candidates a request needs for each position.
@@ -34,12 +39,12 @@ type Lattice struct {
 	// Blind marks a drafter that does not see what is sampled before a position, and so is less sure the hotter it gets.
 	Blind bool
 
-	choices  []Choice // with log-probabilities for chances, until their position is weighed
-	ends     []int    // of each position's choices
-	weighed  int      // the leading positions that are; a small tree never reaches the others
-	noise    draft.Noise
-	anchor   int // its position
-	frontier []prefix
+	choices []Choice // with log-probabilities for chances, until their position is weighed
+	ends    []int    // of each position's choices
+	weighed int      // the leading positions that are; a small tree never reaches the others
+	noise   draft.Noise
+	anchor  int // its position
+	grower  Grower
 }
 
 // Reset empties the lattice and keeps its memory.
@@ -51,7 +56,7 @@ func (l *Lattice) Depth() int { return len(l.ends) }
 // At returns a position's choices, counting from 0 after the anchor.
 func (l *Lattice) At(depth int) []Choice {
 	for ; l.weighed <= depth; l.weighed++ {
-		l.weigh(l.stored(l.weighed), l.anchor+l.weighed+1)
+		Weigh(l.stored(l.weighed), l.noise, l.anchor+l.weighed+1, l.Blind)
 	}
 	return l.stored(depth)
 }
@@ -66,12 +71,28 @@ func (l *Lattice) stored(depth int) []Choice {
 // Push adds the next position from a drafter's best tokens, at least one.
 func (l *Lattice) Push(r draft.Request, tokens []int32, logProbs []float32) {
 	for i, token := range tokens {
-		l.choices = append(l.choices, Choice{token, float64(logProbs[i])})
+		l.choices = append(l.choices, Choice{token, float64(logProbs[i]), len(l.ends) + 1})
 	}
 	l.ends, l.noise, l.anchor = append(l.ends, len(l.choices)), r.Noise, r.Position
 }
 
-func (l *Lattice) weigh(choices []Choice, position int) {
+// Grow fills the request's tree with the likeliest prefixes, taking the positions to be independent.
+func (l *Lattice) Grow(r draft.Request) { l.grow(r, true) }
+
+// GrowSpine is Grow for choices that assume the best choice before them, so that all others are leaves.
+func (l *Lattice) GrowSpine(r draft.Request) { l.grow(r, false) }
+
+func (l *Lattice) grow(r draft.Request, independent bool) {
+	l.grower.Grow(r, func(parent Choice, rank, _ int) []Choice {
+		if parent.Next == l.Depth() || rank > 0 && !independent {
+			return nil
+		}
+		return l.At(parent.Next)
+	})
+}
+
+// Weigh turns the log-probabilities of a position's choices into chances, and puts the likeliest first.
+func Weigh(choices []Choice, noise draft.Noise, position int, blind bool) {
 	for i := range choices {
 		c := &choices[i]
 		c.Chance = min(math.Exp(c.Chance), 1)
@@ -79,18 +100,17 @@ func (l *Lattice) weigh(choices []Choice, position int) {
 			c.Chance = 0
 		}
 	}
-	if l.noise.Temperature > 0 {
-		l.addNoise(choices, l.noise, position)
+	if noise.Temperature > 0 {
+		addNoise(choices, noise, position, blind)
 	}
 	slices.SortStableFunc(choices, func(a, b Choice) int { return cmp.Compare(b.Chance, a.Chance) })
 }
 
 // addNoise shares out the choices' total chance anew. The target will take the largest logit + temperature·Gumbel.
 // If the drafter's error in a logit is itself Gumbel, as a softmax assumes, the chances are the softmax of that sum.
-func (l *Lattice) addNoise(choices []Choice, noise draft.Noise, position int) {
-	const hottest = 10 // keeps the sum finite, and by then the noise alone decides
-	temperature, sharpness := min(noise.Temperature, hottest), 1.0
-	if l.Blind {
+func addNoise(choices []Choice, noise draft.Noise, position int, blind bool) {
+	temperature, sharpness := min(noise.Temperature, Hottest), 1.0
+	if blind {
 		sharpness = 1 / math.Hypot(1, temperature) // measured best at temperature 1
 	}
 	before, after := 0.0, math.SmallestNonzeroFloat64

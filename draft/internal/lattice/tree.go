@@ -6,45 +6,49 @@ import (
 	"github.com/specdec/specdec/draft"
 )
 
+// Children gives the choices after a parent, likeliest first, or none. The parent has some rank among its siblings
+// and some depth. The anchor comes first, with depth 0 and Next 0. The choices must last while the tree grows.
+type Children func(parent Choice, rank, depth int) []Choice
+
+// A Grower makes trees. It holds scratch memory.
+type Grower struct{ frontier []prefix }
+
 // A prefix is a node that may join the tree: a parent, followed by the choice of some rank.
 type prefix struct {
+	choices              []Choice
 	parent, depth, rank  int
 	parentChance, chance float64
 }
 
-// Grow fills the request's tree with the likeliest prefixes, taking the positions to be independent.
-func (l *Lattice) Grow(r draft.Request) { l.grow(r, true) }
-
-// GrowSpine is Grow for choices that assume the best choice before them, so that all others are leaves.
-func (l *Lattice) GrowSpine(r draft.Request) { l.grow(r, false) }
-
-// grow is best first. A prefix is never likelier than its parent or its elder sibling, so it can wait
-// outside the frontier until that one has joined.
-func (l *Lattice) grow(r draft.Request, independent bool) {
-	l.frontier = l.frontier[:0]
-	l.offer(draft.Anchor, 1, 0, 0)
-	for len(l.frontier) > 0 && len(r.Tree.Nodes) < r.Guesses {
-		best := l.frontier[len(l.frontier)-1]
-		l.frontier = l.frontier[:len(l.frontier)-1]
-		node := r.Tree.Add(l.At(best.depth)[best.rank].Token, best.parent, float32(best.chance))
-		if best.depth+1 < r.Depth && (independent || best.rank == 0) {
-			l.offer(node, best.chance, best.depth+1, 0)
+// Grow fills the request's tree with the likeliest prefixes, best first. A prefix is never likelier than its parent
+// or its elder sibling, so it can wait outside the frontier until that one has joined.
+func (g *Grower) Grow(r draft.Request, children Children) {
+	g.frontier = g.frontier[:0]
+	g.offer(prefix{choices: children(Choice{Token: r.Anchor}, 0, 0), parent: draft.Anchor, depth: 1, parentChance: 1})
+	for len(g.frontier) > 0 && len(r.Tree.Nodes) < r.Guesses {
+		best := g.frontier[len(g.frontier)-1]
+		g.frontier = g.frontier[:len(g.frontier)-1]
+		choice := best.choices[best.rank]
+		node := r.Tree.Add(choice.Token, best.parent, float32(best.chance))
+		if best.depth < r.Depth && len(r.Tree.Nodes) < r.Guesses {
+			g.offer(prefix{choices: children(choice, best.rank, best.depth), parent: node, depth: best.depth + 1, parentChance: best.chance})
 		}
 		if r.Branch {
-			l.offer(best.parent, best.parentChance, best.depth, best.rank+1)
+			best.rank++
+			g.offer(best)
 		}
 	}
 }
 
-// offer puts a prefix in the frontier, if the lattice has it. The frontier is sorted, with the likeliest last.
-func (l *Lattice) offer(parent int, parentChance float64, depth, rank int) {
-	if depth >= l.Depth() || rank >= len(l.At(depth)) {
+// offer puts a prefix in the frontier, if it has a choice. The frontier is sorted, with the likeliest last.
+func (g *Grower) offer(p prefix) {
+	if p.rank >= len(p.choices) {
 		return
 	}
-	p := prefix{parent, depth, rank, parentChance, parentChance * l.At(depth)[rank].Chance}
-	i := len(l.frontier)
-	for i > 0 && l.frontier[i-1].chance >= p.chance {
+	p.chance = p.parentChance * p.choices[p.rank].Chance
+	i := len(g.frontier)
+	for i > 0 && g.frontier[i-1].chance >= p.chance {
 		i--
 	}
-	l.frontier = slices.Insert(l.frontier, i, p)
+	g.frontier = slices.Insert(g.frontier, i, p)
 }

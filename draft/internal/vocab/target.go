@@ -1,4 +1,4 @@
-package dflash
+package vocab
 
 import (
 	"bytes"
@@ -14,38 +14,39 @@ import (
 	"github.com/specdec/specdec/target"
 )
 
-// A targetHead is the target's embedding and head: a built-in model's matrices, or else any other's target.Head.
-type targetHead struct {
+// A Target is the target's embedding and head: a built-in model's matrices, or else any other's target.Head.
+type Target struct {
 	nn.Parts
 	outside target.Head
 	info    target.Info
 	host    []float32
 }
 
-func newTargetHead(t target.Target) *targetHead {
-	h := &targetHead{info: t.Info()}
+func newTarget(t target.Target) *Target {
+	h := &Target{info: t.Info()}
 	h.Parts, _ = nn.PartsOf(t)
 	h.outside, _ = t.(target.Head)
 	return h
 }
 
-func (h *targetHead) embed(p *layers.Pass, tokens []int32) (backend.Tensor, error) {
+// Embed looks tokens up in the target's own embedding.
+func (h *Target) Embed(p *layers.Pass, tokens []int32) (backend.Tensor, error) {
 	if h.Embedding != nil {
 		return p.LookUp(h.Embedding, p.Ints(tokens)), nil
 	}
-	h.host = resize(h.host, len(tokens)*h.info.Hidden)
+	h.host = Resize(h.host, len(tokens)*h.info.Hidden)
 	err := h.outside.Embed(h.host, tokens)
 	return p.Floats(h.host, h.info.Hidden), err
 }
 
 // logits applies an outside target's head, and keeps the listed tokens' columns, or all for nil.
-func (h *targetHead) logits(p *layers.Pass, hidden backend.Tensor, tokens []int32) (backend.Tensor, error) {
+func (h *Target) logits(p *layers.Pass, hidden backend.Tensor, tokens []int32) (backend.Tensor, error) {
 	values, err := p.Read(hidden)
 	if err != nil {
 		return backend.Tensor{}, err
 	}
 	all := hidden.Rows * h.info.Vocabulary
-	h.host = resize(h.host, all+hidden.Rows*len(tokens))
+	h.host = Resize(h.host, all+hidden.Rows*len(tokens))
 	if err := h.outside.Logits(h.host[:all], values); err != nil || tokens == nil {
 		return p.Floats(h.host[:all], h.info.Vocabulary), err
 	}
@@ -58,7 +59,7 @@ func (h *targetHead) logits(p *layers.Pass, hidden backend.Tensor, tokens []int3
 
 // has reports whether a drafter's table is a copy of one of the target's, as most trainers save, and so
 // need not be loaded. It compares a sample of rows and the mask's, which is the likeliest to have been trained.
-func (h *targetHead) has(m backend.Matrix, table weight.Tensor, mask int32) bool {
+func (h *Target) has(m backend.Matrix, table weight.Tensor, mask int32) bool {
 	if m == nil || table.Cols() != h.info.Hidden {
 		return false
 	}
@@ -78,7 +79,7 @@ func (h *targetHead) has(m backend.Matrix, table weight.Tensor, mask int32) bool
 }
 
 // alike allows for the rounding of a target that is not in float32, down to 8 bits.
-func (h *targetHead) alike(own, theirs []float32) bool {
+func (h *Target) alike(own, theirs []float32) bool {
 	var largest, difference float32
 	for i, value := range own {
 		largest, difference = max(largest, value, -value), max(difference, value-theirs[i], theirs[i]-value)
@@ -87,7 +88,7 @@ func (h *targetHead) alike(own, theirs []float32) bool {
 }
 
 // rows appends some tokens' rows of a matrix to dst.
-func (h *targetHead) rows(dst []float32, m backend.Matrix, tokens []int32) ([]float32, error) {
+func (h *Target) rows(dst []float32, m backend.Matrix, tokens []int32) ([]float32, error) {
 	p := layers.Pass{Backend: h.Device}
 	defer p.Free()
 	var rows backend.Tensor
@@ -99,7 +100,7 @@ func (h *targetHead) rows(dst []float32, m backend.Matrix, tokens []int32) ([]fl
 }
 
 // copyHead packs some tokens' rows of the head anew. It does so in pieces, which bound the memory in passing.
-func (h *targetHead) copyHead(w load.Scope, tokens []int32) []backend.Matrix {
+func (h *Target) copyHead(w load.Scope, tokens []int32) []backend.Matrix {
 	const piece = 2048
 	format := cmp.Or(w.Format, backend.BF16)
 	if h.Exact {
