@@ -2,6 +2,7 @@ package decode
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/specdec/specdec/internal/exec"
 	"github.com/specdec/specdec/internal/sample"
+	"github.com/specdec/specdec/target"
 )
 
 // round is the memory that rounds reuse.
@@ -106,6 +108,9 @@ func (l *Loop) verify(ctx context.Context, result exec.Result) (_ exec.Result, e
 func (l *Loop) failRound(err error) error {
 	if l.survive(err) {
 		return nil
+	}
+	if errors.Is(err, target.ErrOutOfMemory) {
+		err = fmt.Errorf("a request of %d tokens does not fit even alone: %w", len(l.running[0].Tokens), err)
 	}
 	for i := range l.round.members {
 		l.fail(l.round.members[i].Generation, err)
