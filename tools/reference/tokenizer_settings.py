@@ -48,8 +48,8 @@ SETTINGS = {
 }
 ADDED_TEXT = "<s>a<ponder>b <ponder> <think> the <other>"
 
-PRE_TOKENIZERS = """gpt-2 phi-2 gigachat a.x-4.0 mellum olmo trillion smollm starcoder refact minerva-7b llama-bpe llama3
-llama-v3 falcon3 midm-2.0 smaug-bpe dbrx tekken qwen2 deepseek-r1-qwen megrez kormo qwen35"""
+PRE_TOKENIZERS = """gpt-2 phi-2 gigachat a.x-4.0 mellum olmo trillion smollm starcoder refact minerva-7b llama-bpe
+llama3 llama-v3 falcon3 midm-2.0 smaug-bpe dbrx tekken qwen2 deepseek-r1-qwen megrez kormo qwen35"""
 # It has no combining marks: some builds of llama.cpp cut tekken's words at them, and its tokenizer.json does not.
 TEXT = "The quick camelCase'S (snake_case) naïve  1234567 3.14 2026?!\n\n\tпривет 你好//\r\n<|im_end|> x'll  "
 MERGES = 200
