@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -72,10 +73,10 @@ func describeJSON(err error, text []byte) error {
 		return fmt.Errorf("invalid JSON on line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		if mismatch.Field == "" {
+		if !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
 			return errors.New("not a JSON object")
 		}
-		return fmt.Errorf("%s holds an unexpected %s", mismatch.Field, mismatch.Value)
+		return fmt.Errorf("%s holds an unexpected %s", cmp.Or(mismatch.Field, "a key"), mismatch.Value)
 	}
 	return err
 }

@@ -46,7 +46,7 @@ func TestBrokenListsOfTokensAreRefusedByName(t *testing.T) {
 		{"tokenizer_config.json", `{"added_tokens_decoder": {"x": {"content": "a"}}}`, "added_tokens_decoder must"},
 		{"tokenizer_config.json", `{"added_tokens_decoder": {"1": {"special": true}}}`, "added_tokens_decoder must"},
 		{"tokenizer_config.json", `{"additional_special_tokens": "<a>"}`, "additional_special_tokens of"},
-		{"added_tokens.json", `{"<a>": "b"}`, "added_tokens.json"},
+		{"added_tokens.json", `{"<a>": "b"}`, "added_tokens.json: a key holds an unexpected string"},
 	} {
 		c, files := folderWithTokenizer(t, "smollm2")
 		files[test.file] = &fstest.MapFile{Data: []byte(test.content)}
