@@ -73,7 +73,7 @@ func (m *Model) advice(options Options) string {
 		return ""
 	// A drafter that is wider than its new target would cost too much beside it.
 	case found && donor.Hidden <= info.Hidden, known.SameVocabularySize(info.Vocabulary, known.SmolLM2Tokens):
-		return fmt.Sprintf("run: specdec adapt --model %q --out DIR", m.Name)
+		return fmt.Sprintf("run: specdec adapt %s --out DIR", cmp.Or(m.flags, fmt.Sprintf("--model %q", m.Name)))
 	}
 	return ""
 }

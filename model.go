@@ -3,6 +3,7 @@ package specdec
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -38,6 +39,7 @@ type Model struct {
 	Device *target.Device
 	Quant  models.Quant
 
+	flags       string // They name this model to the command. Name alone lacks the file, the revision and the adapter.
 	sampling    checkpoint.Sampling
 	samplingErr error // It matters only to those who ask for the model's sampling.
 
@@ -78,7 +80,10 @@ func OpenModel(ctx context.Context, name string, options Options) (*Model, error
 		return nil, err
 	}
 	defer found.close()
-	m := &Model{Device: options.Device, Quant: options.Quant}
+	m := &Model{Device: options.Device, Quant: options.Quant, flags: fmt.Sprintf("--model %q", name)}
+	if options.LoRA != "" {
+		m.flags += fmt.Sprintf(" --lora %q", options.LoRA)
+	}
 	if err := m.load(ctx, found, options); err != nil {
 		_ = m.Close() // the first error says more
 		return nil, err
