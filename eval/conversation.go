@@ -21,35 +21,72 @@ const (
 // errNoUser marks a conversation with nothing to answer. ShareGPT has many.
 var errNoUser = errors.New("no message is from the user")
 
-// A message is OpenAI's, with a role and content, or ShareGPT's, with from and value.
+// A message is OpenAI's, with a role and content, or ShareGPT's, with from and value. One with neither a role nor
+// a sender is the user's.
 type message struct {
-	Role, From     string
-	Content, Value json.RawMessage
+	Role, From           string
+	Content, Value, Text json.RawMessage
+
+	ToolCalls        json.RawMessage `json:"tool_calls"`
+	FunctionCall     json.RawMessage `json:"function_call"`
+	ReasoningContent json.RawMessage `json:"reasoning_content"`
+	Reasoning        json.RawMessage
+	Thinking         json.RawMessage
 }
 
-func (m message) read() (specdec.Message, error) {
-	var role string
-	switch name := cmp.Or(m.Role, m.From); strings.ToLower(strings.TrimSpace(name)) {
+// roleOf is empty for a name that it does not know.
+func roleOf(name string) string {
+	switch strings.ToLower(strings.TrimSpace(name)) {
 	case "system", "developer":
-		role = roleSystem
-	case "user", "human":
-		role = roleUser
+		return roleSystem
+	case "user", "human", "prompter":
+		return roleUser
 	case "assistant", "gpt", "chatgpt", "bing", "bard", "model":
-		role = roleAssistant
-	case "tool":
-		role = roleTool
-	default:
+		return roleAssistant
+	case "tool", "function", "function_call", "function_response", "tool_call", "tool_response", "observation", "ipython":
+		return roleTool
+	}
+	return ""
+}
+
+func (m message) read(unnamed string) (specdec.Message, error) {
+	name := cmp.Or(m.Role, m.From, unnamed)
+	role := roleOf(name)
+	if role == "" {
 		return specdec.Message{}, fmt.Errorf("its role is %q, and must be system, user, assistant or tool", name)
 	}
-	content := m.Content
-	if content == nil {
-		content = m.Value
+	var content json.RawMessage
+	for _, value := range []json.RawMessage{m.Text, m.Value, m.Content} {
+		if value != nil && (content == nil || string(value) != "null") {
+			content = value
+		}
 	}
 	if content == nil && role != roleAssistant {
 		return specdec.Message{}, errors.New("it has no content")
 	}
 	text, err := contentText(content)
+	if err != nil && role == roleTool {
+		text, err = string(content), nil // A tool may answer with any JSON.
+	}
 	return specdec.Message{Role: role, Content: text}, err
+}
+
+// extra names what a message has besides its text.
+func (m message) extra() string {
+	switch {
+	case hasValue(m.ToolCalls) || hasValue(m.FunctionCall):
+		return "tool calls"
+	case hasValue(m.ReasoningContent) || hasValue(m.Reasoning) || hasValue(m.Thinking):
+		return "reasoning apart from the answer"
+	}
+	return ""
+}
+
+// lose notes that the prompt lacks something of its row from a turn on.
+func (p *Prompt) lose(turn int, what string) {
+	if what != "" && (p.lost == "" || turn < p.lossyTurn) {
+		p.lossyTurn, p.lost = turn, what
+	}
 }
 
 // contentText reads a string or a list of text parts.
@@ -74,10 +111,14 @@ func contentText(content json.RawMessage) (string, error) {
 // readConversation takes OpenAI messages that await an answer as one request: all but the last are history.
 // In a finished conversation, and in any of ShareGPT's, each of the user's messages is a turn.
 func (p *Prompt) readConversation(raw []message) error {
+	unnamed := roleUser
+	if slices.ContainsFunc(raw, func(m message) bool { return m.Role != "" || m.From != "" }) {
+		unnamed = ""
+	}
 	messages := make([]specdec.Message, len(raw))
 	for i := range raw {
 		var err error
-		if messages[i], err = raw[i].read(); err != nil {
+		if messages[i], err = raw[i].read(unnamed); err != nil {
 			return fmt.Errorf("message %d: %w", i+1, err)
 		}
 	}
@@ -85,8 +126,11 @@ func (p *Prompt) readConversation(raw []message) error {
 	if first < 0 || strings.TrimSpace(messages[first].Content) == "" {
 		return errNoUser
 	}
-	if last := len(messages) - 1; raw[0].From == "" && messages[last].Role == roleUser {
+	if last := len(messages) - 1; raw[0].Role != "" && raw[0].From == "" && messages[last].Role == roleUser {
 		p.History, p.Turns = messages[:last], []string{messages[last].Content}
+		for _, m := range raw {
+			p.lose(1, m.extra())
+		}
 		return nil
 	}
 	for _, m := range messages[:first] {
@@ -94,13 +138,27 @@ func (p *Prompt) readConversation(raw []message) error {
 			p.History = append(p.History, m)
 		}
 	}
-	for _, m := range messages[first:] {
-		switch m.Role {
-		case roleUser:
-			p.Turns, p.Answers = append(p.Turns, m.Content), append(p.Answers, "")
-		case roleAssistant:
-			p.Answers[len(p.Answers)-1] += m.Content
-		}
+	for i := first; i < len(messages); i++ {
+		p.addMessage(messages[i])
+		p.lose(len(p.Turns), raw[i].extra())
+	}
+	if unnamed != "" {
+		p.Answers = nil // The row may have them in a field.
 	}
 	return nil
+}
+
+func (p *Prompt) addMessage(m specdec.Message) {
+	switch turns := len(p.Turns); {
+	case m.Role == roleUser:
+		p.Turns, p.Answers = append(p.Turns, m.Content), append(p.Answers, "")
+	case m.Role == roleTool:
+		p.lose(turns, "a tool's turn")
+	case m.Role == roleSystem:
+		p.lose(turns+min(len(p.Answers[turns-1]), 1), "a system message after the start")
+	case p.Answers[turns-1] != "":
+		p.lose(turns, "two answers in a row")
+	default:
+		p.Answers[turns-1] = m.Content
+	}
 }

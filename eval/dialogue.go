@@ -2,6 +2,7 @@ package eval
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -111,6 +112,9 @@ func (p *plan) variables() map[string]any {
 func (p *plan) answerAsGiven(d *dialogue, t *turn) error {
 	if n := len(d.turns); n < len(d.Answers) {
 		t.text = d.Answers[n]
+	}
+	if d.lost != "" && t.Turn >= d.lossyTurn {
+		return fmt.Errorf("its conversation has %s, which a given answer cannot hold", d.lost)
 	}
 	if t.text == "" {
 		return errors.New("the suite gives no answer for it")

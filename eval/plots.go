@@ -13,6 +13,8 @@ import (
 // plottedCategories is the most categories that a plot shows. The tables have all.
 const plottedCategories = 24
 
+const noCategory = "(none)"
+
 const lengthAxis = "acceptance length, pooled"
 
 var unsafeInFileName = regexp.MustCompile(`[^\pL\pN_-]+`)
@@ -76,7 +78,7 @@ func plotCategories(title string, runs []Run) ([]byte, error) {
 	return c.Rows(names)
 }
 
-func categoryName(c Category) string { return printable(cmp.Or(c.Name, "(none)")) }
+func categoryName(c Category) string { return printable(cmp.Or(c.Name, noCategory)) }
 
 func plotBlocks(title string, runs []Run) ([]byte, error) {
 	return plotSizes(chart.Chart{Title: title, XLabel: "block, in rows"}, runs, func(run Run) (string, int) {

@@ -1,7 +1,6 @@
 package eval
 
 import (
-	"cmp"
 	"math/bits"
 	"slices"
 	"strconv"
@@ -51,20 +50,12 @@ func (p Protocol) category(name string) string {
 	return name
 }
 
-// dflashSubset picks the rows that the DFlash benchmark's Transformers back end does.
-func dflashSubset(suite Suite, limit int) []Prompt {
-	prompts := suite.Prompts
-	if suite.kind == mbpp {
-		prompts = slices.DeleteFunc(prompts, func(p Prompt) bool {
-			id, err := strconv.Atoi(p.ID)
-			return err == nil && (id < 11 || id > 510) // outside the test split
-		})
-	}
-	if limit = cmp.Or(limit, dflashRows); len(prompts) <= limit {
-		return prompts
-	}
-	pythonShuffle(prompts)
-	return slices.Clone(prompts[:limit])
+// dflashSplit leaves out the rows that the DFlash benchmark does not draw from.
+func dflashSplit(kind string, prompts []Prompt) []Prompt {
+	return slices.DeleteFunc(prompts, func(p Prompt) bool {
+		id, err := strconv.Atoi(p.ID)
+		return kind == mbpp && err == nil && (id < 11 || id > 510) // outside the test split
+	})
 }
 
 // pythonShuffle is random.shuffle after random.seed(0).

@@ -2,16 +2,15 @@ package eval
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/specdec/specdec"
@@ -48,36 +47,57 @@ type Prompt struct {
 	Answers []string
 	// Source is the row, as a JSON object. It is copied to the answers.
 	Source json.RawMessage
+
+	// From turn lossyTurn on, counting from 1, the row has what Turns and Answers cannot hold, which lost names.
+	lossyTurn int
+	lost      string
 }
 
 // SuiteOptions say how to read a suite.
 type SuiteOptions struct {
 	// Field names the prompt's field or column, where the file leaves that in doubt.
 	Field string
+	// Template, in place of Field, makes the prompt of several fields, each named in braces. {{ and }} are braces.
+	Template string
+	// PerCategory, if not 0, keeps that many prompts of each category. A greater number keeps the same and more.
+	PerCategory int
 	// Limit, if not 0, keeps the first prompts only, or as many as the Protocol picks.
 	Limit int
 	// Protocol picks the rows that a benchmark uses.
 	Protocol Protocol
 }
 
-// ReadSuite reads JSON Lines, a JSON array, CSV, TSV or a prompt a line, gzipped or not, of at most 1 GiB.
-// It recognises the published suites by their fields, and sets the DFlash benchmark's Wrapper for those that
-// it wraps. An empty path stands for a small built-in suite.
+func (o SuiteOptions) check() error {
+	switch {
+	case o.Limit < 0 || o.PerCategory < 0:
+		return invalid("the limit is %d and the prompts of a category %d, and neither can be negative", o.Limit, o.PerCategory)
+	case o.Field != "" && o.Template != "":
+		return invalid("a prompt is made of a field or of a template, not of both")
+	case o.Template != "" && len(promptTemplate(o.Template).fields()) == 0:
+		return invalid("the prompt template %q names no field; write one as {question}", o.Template)
+	}
+	return o.Protocol.check()
+}
+
+// ReadSuite reads JSON, JSON Lines, CSV, TSV, a prompt a line, Parquet or Arrow, compressed or not, as a stream.
+// The prompts that it keeps may take up to 1 GiB. It recognises the published suites by their fields, and sets the
+// DFlash benchmark's Wrapper for those that it wraps. An empty path stands for a small built-in suite.
 func ReadSuite(path string, options SuiteOptions) (Suite, error) {
-	if err := options.Protocol.check(); err != nil {
+	if err := options.check(); err != nil {
 		return Suite{}, err
 	}
-	if options.Limit < 0 {
-		return Suite{}, invalid("the limit is %d, and cannot be negative", options.Limit)
-	}
 	if path == "" {
-		return readSuite(bytes.NewReader(builtinSuite), "builtin.jsonl", SuiteOptions{Limit: options.Limit, Protocol: options.Protocol})
+		options.Field = ""
+		return readSuite(bytes.NewReader(builtinSuite), "builtin.jsonl", options)
 	}
 	file, err := os.Open(path)
 	if err != nil {
 		return Suite{}, fmt.Errorf("reading the suite: %w", err)
 	}
 	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.IsDir() {
+		return Suite{}, fmt.Errorf("%s is a directory; name the file in it that has the prompts, such as a .parquet or .arrow file", path)
+	}
 	suite, err := readSuite(file, filepath.Base(path), options)
 	if errors.Is(err, rows.ErrNoHeader) {
 		err = fmt.Errorf("%w. Name the column with --field, or save one prompt a line as .txt", err)
@@ -88,104 +108,9 @@ func ReadSuite(path string, options SuiteOptions) (Suite, error) {
 	return suite, nil
 }
 
-func readSuite(r io.Reader, fileName string, options SuiteOptions) (Suite, error) {
-	text, legacy, err := rows.Text(r)
-	if err != nil {
-		return Suite{}, err
-	}
-	reader := suiteReader{field: rows.Normalize(options.Field), seen: map[string]int{}}
-	reader.suite = Suite{Name: suiteName(fileName), Protocol: options.Protocol}
-	if legacy {
-		reader.suite.Notes = []string{"the file is not Unicode, and was read as Windows-1252"}
-	}
-	for row, err := range rows.Read(text, fileName, reader.columns()) {
-		if err != nil {
-			return Suite{}, err
-		}
-		if err := reader.add(row); err != nil {
-			return Suite{}, &rows.Error{Line: row.Line, Err: err}
-		}
-		if options.Protocol != DFlash && options.Limit > 0 && len(reader.suite.Prompts) == options.Limit {
-			break
-		}
-	}
-	suite := reader.finish()
-	if options.Protocol == DFlash {
-		suite.Prompts = dflashSubset(suite, options.Limit)
-	}
-	if len(suite.Prompts) == 0 {
-		return Suite{}, errors.New("it holds no prompts")
-	}
-	return suite, nil
-}
-
 func suiteName(fileName string) string {
-	name := fileName
-	if strings.EqualFold(filepath.Ext(name), ".gz") {
-		name = name[:len(name)-len(".gz")]
-	}
-	if name = strings.TrimSuffix(name, filepath.Ext(name)); name == "" {
-		return fileName
-	}
-	return name
-}
-
-// A suiteReader turns rows into prompts. The suite has a kind, and its wrapper, if all rows share it.
-type suiteReader struct {
-	field          string
-	suite          Suite
-	rows           int
-	seen           map[string]int // how often each id came
-	repeats, empty int
-}
-
-func (r *suiteReader) columns() []string {
-	if r.field != "" {
-		return []string{r.field}
-	}
-	return slices.Concat(conversationFields, promptFields)
-}
-
-func (r *suiteReader) add(row rows.Row) error {
-	layout, err := recognise(row, r.field)
-	if err != nil {
-		return err
-	}
-	if r.rows++; r.rows == 1 {
-		r.suite.kind, r.suite.Wrapper = layout.kind, layout.wrapper
-	} else if layout.kind != r.suite.kind && r.suite.kind != "" {
-		r.suite.Notes = append(r.suite.Notes, fmt.Sprintf("line %d is not a row of %s as the first is, so no prompt has a wrapper", row.Line, r.suite.kind))
-		r.suite.kind, r.suite.Wrapper = "", ""
-	}
-	prompt, err := layout.prompt(row)
-	if errors.Is(err, errNoUser) {
-		r.empty++
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	if prompt.ID == "" {
-		prompt.ID = fmt.Sprint(r.rows)
-	}
-	if r.seen[prompt.ID] > 0 {
-		r.repeats++
-	}
-	for r.seen[prompt.ID]++; r.seen[prompt.ID] > 1; r.seen[prompt.ID]++ {
-		prompt.ID = fmt.Sprintf("%s#%d", prompt.ID, r.seen[prompt.ID])
-	}
-	r.suite.Prompts = append(r.suite.Prompts, prompt)
-	return nil
-}
-
-func (r *suiteReader) finish() Suite {
-	if r.empty > 0 {
-		r.suite.Notes = append(r.suite.Notes, fmt.Sprintf("left out %s with no message from the user", count(r.empty, "conversation")))
-	}
-	if r.repeats > 0 {
-		r.suite.Notes = append(r.suite.Notes, fmt.Sprintf("added #2, #3 and so on to %s", count(r.repeats, "repeated id")))
-	}
-	return r.suite
+	name := rows.Unpacked(fileName)
+	return cmp.Or(strings.TrimSuffix(name, filepath.Ext(name)), fileName)
 }
 
 // turn is a prompt's turn as the model sees it.
@@ -197,11 +122,13 @@ func (s *Suite) turn(p *Prompt, turn int) string {
 }
 
 // hash identifies the prompts, however their file was saved.
-func (s *Suite) hash() string {
+func (s *Suite) hash() string { return s.hashOf(s.Prompts) }
+
+func (s *Suite) hashOf(prompts []Prompt) string {
 	sum := sha256.New()
 	text := func(t string) { fmt.Fprintf(sum, "%d:%s", len(t), t) }
-	for i := range s.Prompts {
-		p := &s.Prompts[i]
+	for i := range prompts {
+		p := &prompts[i]
 		text(p.ID)
 		text(p.Category)
 		fmt.Fprintf(sum, "%d,%d;", len(p.History), len(p.Turns))
@@ -244,4 +171,16 @@ func count(n int, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// some lists the first names, and counts the rest.
+func some(names []string) string {
+	shown := make([]string, min(len(names), listedItems))
+	for i := range shown {
+		shown[i] = printable(names[i])
+	}
+	if more := len(names) - len(shown); more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), more)
+	}
+	return strings.Join(shown, ", ")
 }

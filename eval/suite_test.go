@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
 
 	"github.com/specdec/specdec"
 )
@@ -103,13 +104,14 @@ func TestEveryWayOfSavingGivesTheSameSuite(t *testing.T) {
 			"CR":      strings.ReplaceAll(text, "\n", "\r"),
 			"UTF-16":  encode(t, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), text),
 			"no mark": encode(t, unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), text),
+			"UTF-32":  encode(t, utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), text),
 			"legacy":  encode(t, charmap.Windows1252, text),
 			"gzip":    zipped(t, text),
 		} {
 			suite, err := readSuite(strings.NewReader(saved), name, SuiteOptions{})
 			require.NoError(t, err, "%s, %s", name, form)
 			assert.Equal(t, want.hash(), suite.hash(), "%s, %s: %q", name, form, suite.Prompts)
-			assert.Equal(t, form == "legacy", len(suite.Notes) == 1)
+			assert.Equal(t, form == "legacy", len(suite.Notes) == 1, suite.Notes)
 		}
 	}
 }
@@ -126,12 +128,12 @@ func TestPlainLines(t *testing.T) {
 }
 
 func TestFieldSettlesADoubt(t *testing.T) {
-	const table = "Instruction,Input,Short Form\nA,B,C\n"
+	const table = "Question,Input,Short Form\nA,B,C\n"
 	_, err := ReadSuite(writeFile(t, "s.csv", table), SuiteOptions{})
-	require.ErrorContains(t, err, "line 2: the prompt could be instruction or input; choose one with --field")
+	require.ErrorContains(t, err, "line 2: the prompt could be question or input; choose one with --field")
 	p := parse(t, "s.csv", table, SuiteOptions{Field: "short form"}).Prompts[0]
 	assert.Equal(t, []string{"C"}, p.Turns)
-	assert.Equal(t, `{"instruction":"A","input":"B","short_form":"C"}`, string(p.Source))
+	assert.Equal(t, `{"question":"A","input":"B","short_form":"C"}`, string(p.Source))
 }
 
 func TestFaultsAreNamedByFileAndLine(t *testing.T) {
@@ -141,9 +143,14 @@ func TestFaultsAreNamedByFileAndLine(t *testing.T) {
 		{"s.jsonl", good + `{"prompt":"B`, "line 2: the row that starts here is cut short"},
 		{"s.jsonl", good + "}\n" + good, "line 2: unexpected"},
 		{"s.jsonl", good + `{"a":1,"b":2}`, "line 2: no field is known to hold a prompt"},
-		{"s.jsonl", good + `{"prompt":" "}`, `line 2: field "prompt": the prompt is empty`},
+		{"s.jsonl", good + `{"prompt":["A"," "]}`, `line 2: field "prompt": turn 2 is empty`},
 		{"s.jsonl", good + `{"prompt":5}`, `line 2: field "prompt": it must be text`},
-		{"s.jsonl", good + `{"id":1,"prompt":null}`, `line 2: field "prompt" is missing or null`},
+		{"s.jsonl", `{"id":1,"prompt":null}`, `it holds no prompts: they are empty in line 1`},
+		{"s.json", `{"id":[1,2],"prompt":["A"]}`, `it has its rows by columns, but "id" (2 values) does not line up`},
+		{"s.json", `{"train":[{"prompt":"A"}],"test":[{"prompt":"B"}]}`, "the rows could be those under train or test"},
+		{"s.json", `[{"prompt":"A"},{"prompt":5}]`, `row 2: field "prompt": it must be text`},
+		{"s.jsonl", `{"id":1,"role":"user","text":"A"}` + "\n" + `{"id":2,"role":"assistant","text":"x"}`, "line 2: this row is a message from the assistant"},
+		{"s.jsonl", strings.Repeat(`{"role":"system","content":"S"}`+"\n"+`{"role":"user","content":"A"}`+"\n", 2), "line 3: the rows are messages"},
 		{"s.jsonl", good + "null", "line 2: a row must be"},
 		{"s.jsonl", `{"turns":["` + speedBenchPlaceholder + `"]}`, "line 1: this is a SPEED-Bench placeholder"},
 		{"s.jsonl", `{"messages":[{"role":"user","content":[{"type":"image_url"}]}]}`, `line 1: field "messages": message 1: it has a part`},
@@ -152,11 +159,12 @@ func TestFaultsAreNamedByFileAndLine(t *testing.T) {
 		{"s.json", "[\n" + good, "line 3: the array is not closed"},
 		{"s.csv", "Title\nid,prompt\n1,A\n2,\"open\n3,C\n", "line 4: a quote is not closed"},
 		{"s.csv", "id,prompt\n1,A\n2,B, and more\n", "line 3: it has 3 cells and the header has 2"},
-		{"s.csv", "id,prompt\n1,A\n2\n", `line 3: field "prompt": the prompt is empty`},
 		{"s.csv", "a,b\n1,2\n", "no header names the prompt's column"},
 		{"s.txt", "é\n\xff\n", "line 2: it holds bytes that are not text"},
 		{"s.txt", "\n \n", "it holds no prompts"},
-		{"s.parquet", "PAR1\x15\x04", "it is a Parquet file"},
+		{"s.parquet", "PAR1\x15\x04", "the Parquet data is damaged or cut short"},
+		{"s.arrow", "\xff\xff\xff\xff\x10", "the Arrow data is damaged or cut short"},
+		{"s.xlsx", "PK\x03\x04", "it is a zip archive or a spreadsheet"},
 		{"s.jsonl.gz", zipped(t, good)[:20], "the gzip data is cut short"},
 	} {
 		_, err := ReadSuite(writeFile(t, c[0], c[1]), SuiteOptions{})

@@ -5,90 +5,161 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"iter"
 	"regexp"
 )
 
-// jsonStart tells objects and lists of them from prose such as "[INST] Hello" or "{name}, write a poem".
-var jsonStart = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"|^\s*\[\s*"(?:[^"\\\n]|\\.)*"\s*(,|\]\s*$)`)
-
-func startsAsJSON(text []byte) bool { return jsonStart.Match(text) }
+var (
+	// jsonStart tells objects and lists of them from prose such as "[INST] Hello" or "{name}, write a poem".
+	jsonStart = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"|^\s*\[\s*"(?:[^"\\\n]|\\.)*"\s*(,|\]\s*$)`)
+	// dataStart is an object that has its rows under "data", after any members without a list or object in them.
+	dataStart = regexp.MustCompile(`^\s*\{[^{}\[\]]*"data"\s*:\s*\[\s*\{`)
+)
 
 // A jsonReader reads values that follow each other, as in JSON Lines, or stand in one array.
 type jsonReader struct {
-	text    []byte
 	decoder *json.Decoder
-	// The line of the last value and where that began, so that lines are counted once.
-	line, offset int
+	text    *boundedReader
+	// unseen is the text from offset on that the decoder has read, so that its lines are counted once.
+	unseen bytes.Buffer
+	offset int64
+	line   int
 }
 
-func readJSON(text []byte) iter.Seq2[Row, error] {
-	return func(yield func(Row, error) bool) {
-		r := &jsonReader{text: text, decoder: json.NewDecoder(bytes.NewReader(text)), line: 1}
-		inArray := isOneArray(text)
-		if inArray {
-			_, _ = r.decoder.Token() // The opening bracket.
+func (r *Reader) readJSON(text io.Reader, head []byte, visit func(Row) error) error {
+	j := &jsonReader{text: bounded(text), line: 1}
+	j.decoder = json.NewDecoder(io.TeeReader(j.text, &j.unseen))
+	switch {
+	case isOneArray(head):
+		return j.finish(j.array(visit))
+	case len(head) == headBytes && dataStart.Match(head) && endsLater(head):
+		return j.finish(j.data(visit))
+	}
+	for first := true; j.decoder.More(); first = false {
+		row, err := j.next()
+		if err == nil && first && !j.decoder.More() {
+			return j.finish(r.readDocument(row, visit))
 		}
-		for r.decoder.More() {
-			row, err := r.next()
-			if !yield(row, err) || err != nil {
-				return
-			}
+		if err == nil {
+			err = visit(row)
 		}
-		if err := r.finish(inArray); err != nil {
-			yield(Row{}, err)
+		if err != nil {
+			return err
 		}
 	}
+	return j.finish(nil)
 }
 
 // isOneArray tells an array of rows from JSON Lines whose rows are lists.
-func isOneArray(text []byte) bool {
-	first, rest, _ := bytes.Cut(bytes.TrimSpace(text), []byte("\n"))
+func isOneArray(head []byte) bool {
+	first, rest, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
 	return bytes.HasPrefix(first, []byte("[")) && (len(rest) == 0 || !json.Valid(first))
 }
 
-// advance moves to the start of the next value and returns its line.
-func (r *jsonReader) advance() int {
-	start := len(r.text) - len(bytes.TrimLeft(r.text[r.decoder.InputOffset():], " \t\n,"))
-	r.line += bytes.Count(r.text[r.offset:start], []byte("\n"))
-	r.offset = start
-	return r.line
+// endsLater reports whether the first value goes on past the head.
+func endsLater(head []byte) bool {
+	return errors.Is(json.NewDecoder(bytes.NewReader(head)).Decode(new(json.RawMessage)), io.ErrUnexpectedEOF)
 }
 
-func (r *jsonReader) next() (Row, error) {
-	row := Row{Line: r.advance()}
-	var value json.RawMessage
-	if err := r.decoder.Decode(&value); err != nil {
-		if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
-			return row, errorAt(row.Line, "the row that starts here is cut short")
+func (j *jsonReader) array(visit func(Row) error) error {
+	_, _ = j.decoder.Token() // The opening bracket.
+	for number, last := 1, 0; j.decoder.More(); number++ {
+		row, err := j.next()
+		if err != nil {
+			return err
 		}
-		return row, errorAt(row.Line, "the row that starts here is not valid JSON: %w", err)
+		sharesLine := row.Line == last
+		if last = row.Line; sharesLine {
+			row.Line, row.Numbered = number, true
+		}
+		if err := visit(row); err != nil {
+			return err
+		}
 	}
+	_, err := j.decoder.Token()
+	return j.fault(err, "the array is not closed; the file may be cut short")
+}
+
+// data streams the rows of an object that matches dataStart.
+func (j *jsonReader) data(visit func(Row) error) error {
+	_, _ = j.decoder.Token() // The opening brace.
+	for read := false; j.decoder.More(); {
+		key, err := j.decoder.Token()
+		if key == "data" && !read {
+			read, err = true, j.array(visit)
+		} else if err == nil {
+			err = j.decoder.Decode(new(json.RawMessage))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	_, err := j.decoder.Token()
+	return j.fault(err, "the object is not closed; the file may be cut short")
+}
+
+// fault words an error in the JSON, and passes on one from reading the file.
+func (j *jsonReader) fault(err error, message string) error {
+	if _, syntax := errors.AsType[*json.SyntaxError](err); syntax || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errorAt(j.advance(j.decoder.InputOffset()), "%s", message)
+	}
+	return err
+}
+
+// advance moves to the first value at or after an offset, and returns its line.
+func (j *jsonReader) advance(offset int64) int {
+	rest := bytes.TrimLeft(j.unseen.Bytes()[max(offset-j.offset, 0):], " \t\n,")
+	passed := j.unseen.Next(j.unseen.Len() - len(rest))
+	j.line, j.offset = j.line+bytes.Count(passed, []byte("\n")), j.offset+int64(len(passed))
+	return j.line
+}
+
+func (j *jsonReader) next() (Row, error) {
+	start := j.decoder.InputOffset()
+	var value json.RawMessage
+	err := j.decoder.Decode(&value)
+	line := j.advance(start)
+	j.text.read = 0
+	if _, syntax := errors.AsType[*json.SyntaxError](err); syntax {
+		return Row{}, errorAt(line, "the row that starts here is not valid JSON: %w", err)
+	}
+	if err != nil {
+		return Row{}, j.fault(err, "the row that starts here is cut short")
+	}
+	return newRow(Row{Line: line}, value)
+}
+
+// newRow gives a row the fields of a value.
+func newRow(row Row, value json.RawMessage) (Row, error) {
 	switch value[0] {
 	case '{':
-		row.Fields = members(value)
+		row.Fields = Members(value)
 	case '"', '[':
 		row.Fields = []Field{{Bare, value}}
 	default:
-		return row, errorAt(row.Line, "a row must be an object, a list or a string, and this is %.20s", value)
+		return row, row.Errorf("a row must be an object, a list or a string, and this is %.20s", value)
 	}
 	return row, nil
 }
 
-func (r *jsonReader) finish(inArray bool) error {
-	if inArray {
-		if _, err := r.decoder.Token(); err != nil {
-			return errorAt(r.advance(), "the array is not closed; the file may be cut short")
+// finish checks that nothing follows the rows.
+func (j *jsonReader) finish(err error) error {
+	if err != nil {
+		return err
+	}
+	end := j.decoder.InputOffset()
+	for {
+		line := j.advance(end)
+		if j.unseen.Len() > 0 {
+			return errorAt(line, "unexpected %.20q after the last row", j.unseen.Bytes())
+		}
+		if n, err := j.unseen.ReadFrom(io.LimitReader(j.text, pieceBytes)); n == 0 {
+			return err
 		}
 	}
-	if line := r.advance(); r.offset < len(r.text) {
-		return errorAt(line, "unexpected %.20q after the last row", r.text[r.offset:])
-	}
-	return nil
 }
 
-// members lists the members of a valid object in order.
-func members(object json.RawMessage) []Field {
+// Members lists the members of a valid object in order.
+func Members(object json.RawMessage) []Field {
 	decoder := json.NewDecoder(bytes.NewReader(object))
 	_, _ = decoder.Token()
 	var fields []Field

@@ -1,12 +1,14 @@
-// Package rows reads files of records as people and their programs save them: JSON Lines, a JSON array,
-// CSV, TSV or plain lines, in the common text encodings, with or without gzip.
+// Package rows streams files of records as people and their programs save them: JSON in its usual shapes, CSV,
+// TSV, plain lines, Parquet and Arrow, compressed or not.
 package rows
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"iter"
+	"io"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,7 +16,11 @@ import (
 
 // A Row is one record. A line of plain text, or a JSON string, is a Row with the one field Bare.
 type Row struct {
-	Line   int // where it starts, from 1
+	// Line is where it starts, from 1. If Numbered, the file has no line for each row, and it counts rows.
+	Line     int
+	Numbered bool
+	// Cells is whether it is a table's, in which a list may stand as text.
+	Cells  bool
 	Fields []Field
 }
 
@@ -27,49 +33,88 @@ type Field struct {
 	Value json.RawMessage
 }
 
-// An Error is a fault at a line of a file.
-type Error struct {
-	Line int
-	Err  error
+// Place says where the row is, such as "line 3".
+func (r Row) Place() string {
+	if r.Numbered {
+		return fmt.Sprint("row ", r.Line)
+	}
+	return fmt.Sprint("line ", r.Line)
 }
-
-func (e *Error) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Err) }
-func (e *Error) Unwrap() error { return e.Err }
 
 func errorAt(line int, format string, args ...any) error {
-	return &Error{Line: line, Err: fmt.Errorf(format, args...)}
+	return fmt.Errorf("line %d: %w", line, fmt.Errorf(format, args...))
 }
 
-// Read yields the rows of text, and stops at the first error. The file's name hints at its format.
-// A table's header is its first row that holds one of columns, which are spelled as Normalize does.
-func Read(text []byte, name string, columns []string) iter.Seq2[Row, error] {
-	extension := filepath.Ext(strings.TrimSuffix(strings.ToLower(name), ".gz"))
-	switch {
-	case slices.Contains([]string{".json", ".jsonl", ".ndjson"}, extension) || startsAsJSON(text):
-		return readJSON(text)
-	case extension == ".csv" || extension == ".tsv" || startsAsTable(text, columns):
-		return readTable(text, columns)
+// A Reader knows some fields by name, spelled as Normalize does. They show it a table's header and a JSON file's shape.
+type Reader struct {
+	// Prompts may hold the prompt, and those of them in Lists always hold a list.
+	Prompts, Lists []string
+	// Labels name or group a row. Others are the remaining known fields.
+	Labels, Others []string
+	// Note is told what was assumed.
+	Note func(string)
+}
+
+// Read passes visit each row of a file, until either fails. The file's name hints at its format.
+func (r *Reader) Read(file io.Reader, name string, visit func(Row) error) error {
+	data, packed, err := unpack(file)
+	if err != nil {
+		return err
 	}
-	return readLines(text)
+	if packed {
+		file = nil
+	}
+	if next := openColumnar(data, file); next != nil {
+		return next.all(visit)
+	}
+	head, _ := data.Peek(512) // An error comes again with the next read.
+	if err := refuseBinary(head); err != nil {
+		return err
+	}
+	text, err := unfence(newText(data, r.Note))
+	if err != nil {
+		return err
+	}
+	return r.readText(text, strings.ToLower(filepath.Ext(Unpacked(name))), visit)
 }
 
-func readLines(text []byte) iter.Seq2[Row, error] {
-	return func(yield func(Row, error) bool) {
-		number := 0
-		for line := range bytes.Lines(text) {
-			number++
-			if line = bytes.TrimSpace(line); len(line) == 0 {
-				continue
-			}
-			if !yield(Row{Line: number, Fields: []Field{{Bare, quote(string(line))}}}, nil) {
-				return
+func (r *Reader) readText(text *bufio.Reader, extension string, visit func(Row) error) error {
+	head, err := text.Peek(headBytes)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if slices.Contains([]string{".json", ".jsonl", ".ndjson"}, extension) || jsonStart.Match(head) {
+		return r.readJSON(text, head, visit)
+	}
+	h, found := r.findHeader(head)
+	switch isTable := extension == ".csv" || extension == ".tsv"; {
+	case found && (isTable || r.looksLikeTable(h, head)):
+		return r.readTable(text, h, head).all(visit)
+	case isTable && len(bytes.TrimSpace(head)) > 0:
+		first, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
+		return fmt.Errorf("%w (%s); the file starts with %.80q", ErrNoHeader, strings.Join(r.Prompts, ", "), first)
+	}
+	return readLines(text, visit)
+}
+
+func readLines(text io.Reader, visit func(Row) error) error {
+	lines := bufio.NewScanner(text)
+	lines.Buffer(nil, MaxBytes)
+	for number := 1; lines.Scan(); number++ {
+		if line := strings.TrimSpace(lines.Text()); line != "" {
+			if err := visit(Row{Line: number, Fields: []Field{{Bare, Quote(line)}}}); err != nil {
+				return err
 			}
 		}
 	}
+	return lines.Err()
 }
 
 // Normalize spells a field's name so that "Question ID" and "question_id" are the same.
 func Normalize(name string) string {
+	if !strings.ContainsFunc(name, func(r rune) bool { return r != '_' && (r < 'a' || r > 'z') }) {
+		return name
+	}
 	return strings.Join(strings.Fields(strings.ReplaceAll(strings.ToLower(name), "-", " ")), "_")
 }
 
@@ -106,7 +151,7 @@ func (r Row) JSON() json.RawMessage {
 		if i > 0 {
 			object.WriteByte(',')
 		}
-		object.Write(quote(field.Name))
+		object.Write(Quote(field.Name))
 		object.WriteByte(':')
 		_ = json.Compact(object, field.Value) // The readers only make valid values.
 	}
@@ -114,7 +159,13 @@ func (r Row) JSON() json.RawMessage {
 	return object.Bytes()
 }
 
-func quote(text string) json.RawMessage {
+// Quote is a text as JSON.
+func Quote(text string) json.RawMessage {
 	quoted, _ := json.Marshal(text) // A string always encodes.
 	return quoted
+}
+
+// Errorf describes a fault in the row.
+func (r Row) Errorf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", r.Place(), fmt.Errorf(format, args...))
 }
