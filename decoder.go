@@ -88,8 +88,8 @@ func (d *Decoder) prepare(r Request) (*Generation, error) {
 	}
 	// A constraint has seen every byte of its answer, so none may be dropped from the start.
 	stream := d.tokenizer.answerStream(r.Raw || r.Constraint != nil)
-	if r.KeepSpecial && stream != nil {
-		stream.KeepSpecial()
+	if stream != nil {
+		stream.KeepSpecial(r.KeepSpecial, r.KeepTokens)
 	}
 	s := &r.Sampling
 	return &Generation{loop: d.loop, run: d.loop.NewGeneration(decode.Request{

@@ -53,6 +53,8 @@ type Request struct {
 	StopTokens []int32
 	// KeepSpecial spells special tokens in the text, except the one that ends the answer.
 	KeepSpecial bool
+	// KeepTokens does so for these tokens alone, such as those that mark a tool call.
+	KeepTokens []int32
 	// IgnoreEnd goes on past end tokens.
 	IgnoreEnd bool
 	// PromptOnly gives no answer, only the prompt's captures or log-probabilities.

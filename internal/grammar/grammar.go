@@ -41,6 +41,11 @@ func Compile(p Part) (*Grammar, error) {
 	return g, nil
 }
 
+// Part lets a Grammar be built into another.
+func (g *Grammar) Part() Part {
+	return Part{func(t *expr.Table) expr.ID { return t.Copy(g.table, g.start) }}
+}
+
 // Matches reports whether the Grammar allows a whole text. It is for tests, and builds its states anew in each call.
 func (g *Grammar) Matches(text string) (matches bool) {
 	t := expr.New()

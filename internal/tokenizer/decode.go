@@ -56,6 +56,7 @@ func (t *Tokenizer) Decode(ids []int32, skipSpecial bool) string {
 type Stream struct {
 	tokenizer   *Tokenizer
 	keepSpecial bool
+	kept        []int32 // special tokens that are spelled in any case
 	started     bool
 	strip       int    // leading spaces still to drop
 	held        []byte // bytes whose text depends on tokens to come
@@ -77,7 +78,7 @@ func (t *Tokenizer) ContinueStream() *Stream {
 // ends, because one bad byte turns all of the run into U+FFFD.
 func (s *Stream) Append(dst []byte, id int32) []byte {
 	t := s.tokenizer
-	if !t.has(id) || t.special[id] && !s.keepSpecial {
+	if !t.has(id) || t.special[id] && !s.keeps(id) {
 		return dst
 	}
 	first := !s.started
