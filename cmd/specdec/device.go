@@ -9,9 +9,7 @@ import (
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/cpu"
-	"github.com/specdec/specdec/cuda"
 	"github.com/specdec/specdec/internal/command/doctor"
-	"github.com/specdec/specdec/metal"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
@@ -20,11 +18,7 @@ import (
 type devices []doctor.Kind
 
 func systemDevices(threads int) devices {
-	return devices{
-		{Name: "cpu", Open: func() (*target.Device, error) { return cpu.New(cpu.Options{Threads: threads}) }},
-		{Name: "cuda", Open: func() (*target.Device, error) { return cuda.New(cuda.Options{}) }, Absent: cuda.ErrNoDevice},
-		{Name: "metal", Open: func() (*target.Device, error) { return metal.New(metal.Options{}) }, Absent: metal.ErrNoDevice, Unproven: true},
-	}
+	return append(devices{{Name: "cpu", Open: func() (*target.Device, error) { return cpu.New(cpu.Options{Threads: threads}) }}}, gpus()...)
 }
 
 // named takes a value of --device.

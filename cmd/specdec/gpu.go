@@ -1,0 +1,16 @@
+//go:build !nogpu
+
+package main
+
+import (
+	"github.com/specdec/specdec/cuda"
+	"github.com/specdec/specdec/metal"
+	"github.com/specdec/specdec/target"
+)
+
+func gpus() devices {
+	return devices{
+		{Name: "cuda", Open: func() (*target.Device, error) { return cuda.New(cuda.Options{}) }, Absent: cuda.ErrNoDevice},
+		{Name: "metal", Open: func() (*target.Device, error) { return metal.New(metal.Options{}) }, Absent: metal.ErrNoDevice, Unproven: true},
+	}
+}
