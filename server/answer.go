@@ -11,34 +11,49 @@ import (
 	"time"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/internal/chatformat"
 )
 
-// generate is the endpoint for calls that read understands.
+// A reply renders one answer in a protocol.
+type reply interface {
+	// whole is the body of an answer that is not streamed. Each choice has one gain.
+	whole([]gain) any
+	// gained, ended and failed give the events of a stream.
+	gained(gain) []event
+	ended() []event
+	failed(*apiError) []event
+}
+
+// A gain is what a choice has gained since it was last rendered.
+type gain struct {
+	specdec.Chunk
+	index  int
+	deltas []chatformat.Delta
+	// first is set on the choice's first gain, and last on the last of all choices.
+	first, last bool
+}
+
+// generate is the endpoint for the calls that read understands. It returns a call even with an error.
 func (s *Server) generate(read func(fields) (*call, error)) endpoint {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		body, err := readBody(w, r, s.options.MaxBodyBytes)
-		if err != nil {
-			return err
-		}
-		f, err := readFields(body)
-		if err != nil {
-			return err
-		}
+	return s.withFields(func(x *exchange, f fields) error {
 		c, err := read(f)
 		if err != nil {
-			return err
+			return translate(err, c.fieldNames)
 		}
-		a := s.newAnswer(w, c)
-		if err = s.run(r.Context(), c.requests, a.add); err == nil {
+		a := s.newAnswer(x, c)
+		defer a.close()
+		if err = s.run(x.request.Context(), c.requests, a.add); err == nil {
 			a.finish()
 			return nil
 		}
+		refusal := translate(err, c.fieldNames)
 		if !a.events.begun {
-			return translate(err, c.promptField)
+			return refusal
 		}
-		_ = a.events.send(encode(s.report(translate(err, c.promptField)))) // the client may be gone
+		s.report(x, refusal)
+		_ = a.events.send(a.renderer.failed(refusal)) // the client may be gone
 		return nil
-	}
+	})
 }
 
 // run generates all requests at once and hands their chunks to add, one at a time. The first error stops them all.
@@ -77,27 +92,46 @@ func (s *Server) run(ctx context.Context, requests []specdec.Request, add func(i
 // An answer gathers a call's chunks and sends them, as they come or at the end.
 type answer struct {
 	*call
+	id        string
+	created   int64
 	tokenizer *specdec.Tokenizer
-	events    eventStream
-	head      response
 	choices   []progress
 	results   []*specdec.Result
-	silent    int // choices without a chunk yet
+
+	exchange *exchange
+	renderer reply
+	events   eventStream
+	silent   int // choices without a chunk yet
 }
 
-// progress is what a choice has gained and not yet sent.
+// progress is how far a choice has come.
 type progress struct {
-	tokens         []specdec.Token
-	heard, pending bool
-	sent           bool
-	generated      int // tokens, sent or not
+	parser               *chatformat.Parser
+	tokens               []specdec.Token // not yet sent
+	heard, pending, sent bool
+	generated, thought   int // tokens in all, and of reasoning
 }
 
-func (s *Server) newAnswer(w http.ResponseWriter, c *call) *answer {
+func (s *Server) newAnswer(x *exchange, c *call) *answer {
 	n := len(c.requests)
-	return &answer{
-		call: c, tokenizer: s.engine.Model().Tokenizer, events: eventStream{w: w}, choices: make([]progress, n), results: make([]*specdec.Result, n), silent: n,
-		head: response{ID: c.idPrefix + rand.Text(), Object: c.object, Created: time.Now().Unix(), Model: s.options.Name},
+	a := &answer{
+		call: c, id: rand.Text(), created: time.Now().Unix(), tokenizer: s.engine.Model().Tokenizer,
+		choices: make([]progress, n), results: make([]*specdec.Result, n), exchange: x, events: eventStream{w: x}, silent: n,
+	}
+	for i := range a.choices {
+		a.choices[i].parser = s.format.NewParser(c.reading)
+	}
+	a.renderer = c.reply(a)
+	return a
+}
+
+func (a *answer) close() {
+	for i := range a.choices {
+		a.choices[i].parser.End()
+		a.exchange.generated += a.choices[i].generated
+		if i%a.copies == 0 {
+			a.exchange.prompted += len(a.requests[i].Tokens)
+		}
 	}
 }
 
@@ -106,74 +140,79 @@ func (a *answer) add(index int, chunk specdec.Chunk) error {
 	if !p.heard {
 		p.heard, a.silent = true, a.silent-1
 	}
-	p.tokens, a.results[index] = append(p.tokens, chunk.Tokens...), chunk.Result
-	p.generated += len(chunk.Tokens)
+	p.add(chunk)
+	a.results[index] = chunk.Result
 	// A prompt's logprobs come with the Result, and must be sent before the answer's.
 	p.pending = chunk.Result != nil || !a.requests[index].PromptLogprobs
 	// Until the Engine has taken every choice, the call may still get a 400 or a 429.
 	if !a.stream || a.silent > 0 {
 		return nil
 	}
-	gained := a.take()
-	for i := range gained {
-		event := a.head
-		if event.Choices = gained[i : i+1]; i == len(gained)-1 && !slices.Contains(a.results, nil) {
-			event.Metrics = newFigures(a.results...)
-		}
-		if index := gained[i].Index; a.runningUsage {
-			prompt, generated := len(a.requests[index].Tokens), a.choices[index].generated
-			event.Usage = &usage{Prompt: prompt, Completion: generated, Total: prompt + generated}
-		}
-		if a.events.send(encode(event)) != nil {
-			return context.Canceled // the client has left, or has stopped reading
-		}
+	var events []event
+	for _, g := range a.take() {
+		events = append(events, a.renderer.gained(g)...)
+	}
+	if a.events.send(events) != nil {
+		return context.Canceled // the client has left, or has stopped reading
 	}
 	return nil
 }
 
-// take renders what the choices have gained.
-func (a *answer) take() (gained []choice) {
-	for index := range a.choices {
-		if p := &a.choices[index]; p.pending {
-			gained = append(gained, a.choice(index, p.tokens, !p.sent))
-			p.tokens, p.pending, p.sent = p.tokens[:0], false, true
+func (p *progress) add(chunk specdec.Chunk) {
+	for _, token := range chunk.Tokens {
+		thinking := p.parser.Thinking()
+		p.parser.Add(token.Text)
+		if thinking || p.parser.Thinking() {
+			p.thought++
 		}
 	}
-	return gained
+	p.tokens, p.generated = append(p.tokens, chunk.Tokens...), p.generated+len(chunk.Tokens)
+	if chunk.Result != nil {
+		p.parser.End()
+	}
 }
 
-func (a *answer) choice(index int, tokens []specdec.Token, first bool) choice {
-	var text strings.Builder
-	var ids []int32
-	for _, token := range tokens {
-		if text.WriteString(token.Text); a.tokenIDs {
-			ids = append(ids, token.ID)
+func (a *answer) take() (gains []gain) {
+	for index := range a.choices {
+		p := &a.choices[index]
+		if !p.pending {
+			continue
 		}
-	}
-	result := a.results[index]
-	rendered := a.render(index, specdec.Chunk{Tokens: tokens, Text: text.String(), Result: result}, first)
-	rendered.Index, rendered.TokenIDs = index, ids
-	if result != nil {
-		if rendered.FinishReason = &result.FinishReason; a.tokenIDs {
-			rendered.PromptTokenIDs = result.PromptTokens
+		var text strings.Builder
+		for _, token := range p.tokens {
+			text.WriteString(token.Text)
 		}
+		chunk := specdec.Chunk{Tokens: p.tokens, Text: text.String(), Result: a.results[index]}
+		gains = append(gains, gain{Chunk: chunk, index: index, deltas: p.parser.Take(), first: !p.sent})
+		p.tokens, p.pending, p.sent = nil, false, true
 	}
-	return rendered
+	if !slices.Contains(a.results, nil) {
+		gains[len(gains)-1].last = true
+	}
+	return gains
+}
+
+// parts returns a finished choice as its client has it. Only a stream has broken calls, which it cannot take back.
+func (a *answer) parts(index int) []*chatformat.Part {
+	if a.stream {
+		return a.choices[index].parser.Parts()
+	}
+	return chatformat.Settle(a.choices[index].parser.Parts())
+}
+
+// awaitsTools reports whether a finished choice has calls, all of them whole, and was not cut off.
+func (a *answer) awaitsTools(index int) bool {
+	parts := a.parts(index)
+	return a.results[index].FinishReason == specdec.FinishStop &&
+		slices.ContainsFunc(parts, func(part *chatformat.Part) bool { return part.Kind == chatformat.Call }) &&
+		!slices.ContainsFunc(parts, func(part *chatformat.Part) bool { return part.Broken })
 }
 
 // finish sends the whole answer, or the end of its stream. A client that has left cannot be told of a failure.
 func (a *answer) finish() {
-	last := a.head
-	last.Choices, last.Usage, last.Metrics = append([]choice{}, a.take()...), newUsage(a.results, a.copies), newFigures(a.results...)
-	if a.predicted {
-		last.Usage.Prediction = newPredictionDetails(a.tokenizer.Encode(a.requests[0].Hint), a.results)
-	}
-	if !a.stream {
-		writeJSON(a.events.w, http.StatusOK, last)
+	if a.stream {
+		_ = a.events.send(a.renderer.ended())
 		return
 	}
-	if a.finalUsage {
-		_ = a.events.send(encode(last))
-	}
-	_ = a.events.send([]byte("[DONE]\n"))
+	writeJSON(a.exchange, http.StatusOK, a.renderer.whole(a.take()))
 }

@@ -1,12 +1,10 @@
 package server
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"math"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -25,7 +23,7 @@ func TestEveryFieldReachesTheEngine(t *testing.T) {
 	want, err := r.engine.Complete(t.Context(), specdec.Request{
 		Prompt: "hi<system>brief<user>the\nfox", Raw: true, MaxTokens: 40, IgnoreEnd: true, Logprobs: true, TopLogprobs: 2,
 		Sampling: specdec.Sampling{
-			Temperature: 1.5, TopK: 50, TopP: 0.9, MinP: 0.02, Seed: math.MaxUint64,
+			Temperature: 1.5, TopK: 50, TopP: 0.9, MinP: 0.02, Seed: math.MaxUint64 - 1,
 			RepetitionPenalty: 1.3, PresencePenalty: 0.5, FrequencyPenalty: -0.4, LogitBias: map[int32]float32{7: 2},
 		},
 	})
@@ -34,7 +32,7 @@ func TestEveryFieldReachesTheEngine(t *testing.T) {
 		{"role": "developer", "content": "brief"},
 		{"role": "user", "content": [{"type": "text", "text": "the"}, {"type": "text", "text": "fox"}]}],
 		"chat_template_kwargs": {"greeting": "hi"}, "logprobs": true, "top_logprobs": 2, "return_token_ids": true,
-		"temperature": 1.5, "top_k": 50, "top_p": 0.9, "min_p": 0.02, "seed": -1.0, "logit_bias": {"7": 2},
+		"temperature": 1.5, "top_k": 50, "top_p": 0.9, "min_p": 0.02, "seed": -2.0, "logit_bias": {"7": 2},
 		"repetition_penalty": 1.3, "presence_penalty": 0.5, "frequency_penalty": -0.4,
 		"tools": [ ], "response_format": {"type": "text"}, "user": "x", "audio": null,
 		"echo": false, "add_generation_prompt": true, "best_of": 1, "stop_token_ids": []}`)
@@ -144,6 +142,7 @@ func TestDefaults(t *testing.T) {
 	}
 	assert.Len(t, tokens(nil), 16)
 	assert.NotEqual(t, tokens(nil), tokens(nil), "no seed means a new one")
+	assert.NotEqual(t, tokens(object{"seed": -1}), tokens(object{"seed": -1}), "and so does -1")
 	assert.Equal(t, tokens(object{"temperature": 0}), tokens(object{"top_p": 0}))
 }
 
@@ -167,12 +166,16 @@ func TestAcceptanceFiguresAndMetrics(t *testing.T) {
 		`vllm:generation_tokens_total{model_name="org/tiny"} 21`,
 		`vllm:request_success_total{finished_reason="length",model_name="org/tiny"} 1`,
 		`specdec_request_errors_total{model_name="org/tiny",status="400"} 1`,
+		`vllm:inter_token_latency_seconds_count{model_name="org/tiny"} 20`,
+		`vllm:request_time_per_output_token_seconds_count{model_name="org/tiny"} 1`,
+		`vllm:request_queue_time_seconds_count{model_name="org/tiny"} 2`,
+		`vllm:num_preemptions_total{model_name="org/tiny"} 0`,
 	})
 }
 
 func TestModelsAndKey(t *testing.T) {
 	r := start(t, "llama", specdec.Options{}, Options{APIKey: "secret"})
-	for _, path := range []string{"/v1/models", "/metrics", chatPath, completionPath} {
+	for _, path := range []string{"/v1/models", "/metrics", chatPath, completionPath, responsesPath, messagesPath, "/tokenize", "/detokenize"} {
 		for _, key := range []string{"", "Bearer secre", "Basic secret"} {
 			status, _ := r.fetch(t, path, nil, "Authorization", key)
 			assert.Equal(t, http.StatusUnauthorized, status)
@@ -182,21 +185,9 @@ func TestModelsAndKey(t *testing.T) {
 	assert.Equal(t, http.StatusOK, status)
 	_, card := r.fetch(t, "/v1/models/org/tiny", nil, "Authorization", "bearer secret")
 	assert.JSONEq(t, fmt.Sprintf(`{"id":"org/tiny","object":"model","created":%d,"owned_by":"specdec","max_model_len":2048}`, r.created), card)
-	_, list := r.fetch(t, "/v1/models", nil, "Authorization", "Bearer secret")
-	assert.JSONEq(t, string(encode(object{"object": "list", "data": []json.RawMessage{[]byte(card)}})), list)
-}
-
-func TestOnlyAServerWithAKeyAdmitsPagesOfOtherSites(t *testing.T) {
-	for key, want := range map[string]string{"secret": "*", "": ""} {
-		s := newServer(t, "llama", specdec.Options{}, Options{APIKey: key})
-		for method, bearer := range map[string]string{http.MethodOptions: "", http.MethodPost: key} {
-			request, recorder := httptest.NewRequest(method, chatPath, bytes.NewReader(encode(ask("a")))), httptest.NewRecorder()
-			request.Header.Set("Sec-Fetch-Site", "cross-site")
-			request.Header.Set("Authorization", "Bearer "+bearer)
-			s.ServeHTTP(recorder, request)
-			assert.Equal(t, key != "", recorder.Code < 300, method)
-			assert.Equal(t, want, recorder.Header().Get("Access-Control-Allow-Origin"), method)
-		}
+	for _, path := range []string{"/v1/models", "/v1/models/"} {
+		_, list := r.fetch(t, path, nil, "X-Api-Key", "secret")
+		assert.JSONEq(t, string(encode(object{"object": "list", "data": []json.RawMessage{[]byte(card)}})), list)
 	}
 }
 

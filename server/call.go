@@ -1,135 +1,97 @@
 package server
 
 import (
-	"maps"
-	"math"
-	"math/rand/v2"
-	"strconv"
-	"strings"
-
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/internal/chat"
+	"github.com/specdec/specdec/internal/chatformat"
 )
 
 // The limits of one call.
 const (
 	maxTopLogprobs = 20
 	maxMessages    = 4096
+	maxParts       = 4096 // of a message
+	maxTools       = 512
 )
 
-// A call is one HTTP request for text.
+// A call is one HTTP request for text, in no protocol's terms. A protocol reads its body into one, and has a reply
+// that renders the answer.
 type call struct {
-	requests    []specdec.Request // one for each choice
-	copies      int               // choices in a row that share a prompt
-	promptField string
-	predicted   bool
+	model   string          // the name that the answer gives
+	request specdec.Request // what its choices share
+	copies  int             // choices in a row that share a prompt
+	stream  bool
+	// fieldNames says which field set a member of request, where snakeCase would not.
+	fieldNames map[string]string
+	reply      func(*answer) reply
 
-	stream, tokenIDs         bool
-	finalUsage, runningUsage bool // of a stream
+	// A chat has these in place of a prompt.
+	conversation chat.Conversation
+	tools        []chatformat.Tool
+	choice       chatformat.Choice
+	thinking     thinking
 
-	idPrefix, object string
-	// render formats what a choice has gained. It sees each choice's chunks in order.
-	render func(index int, chunk specdec.Chunk, first bool) choice
+	// add and converse fill these.
+	requests []specdec.Request // one for each choice
+	reading  chatformat.Reading
 }
 
-// readShared reads the fields that both endpoints have, and returns the request that they describe.
-func (s *Server) readShared(f fields, c *call) specdec.Request {
-	var model string
-	f.text("model", &model)
-	f.fail(s.checkModel(model))
-
+// readCall reads the fields that all protocols have. promptField names the one that holds the prompt.
+func (s *Server) readCall(f fields, promptField string) *call {
 	defaults := &s.options.Defaults
-	request := specdec.Request{
-		MaxTokens: defaults.MaxTokens, Speculation: defaults.Speculation, Sampling: readSampling(f, defaults.Sampling),
+	c := &call{model: s.readModel(f), copies: 1, fieldNames: map[string]string{
+		"Prompt": promptField, "Tokens": promptField, "Messages": promptField,
+		"Hint": "prediction.content", "StopTokens": "stop_token_ids", "IgnoreEnd": "ignore_eos",
+	}}
+	c.request = specdec.Request{
+		MaxTokens: defaults.MaxTokens, Stop: defaults.Stop, StopTokens: defaults.StopTokens,
+		Speculation: defaults.Speculation, Sampling: readSampling(f, defaults.Sampling),
 	}
-	f.flag("ignore_eos", &request.IgnoreEnd)
-	request.Hint, c.predicted = readPrediction(f)
-	salted := f.text("cache_salt", &request.CacheSalt)
-	f.require(!salted || request.CacheSalt != "", "cache_salt", "must not be empty; leave it out to share with other clients")
-	if raw := f.take("stop"); raw != nil {
-		var ok bool
-		request.Stop, ok = oneOrMany[string](raw)
-		f.require(ok, "stop", "must be a string or a list of strings")
-	}
-
-	c.copies = 1
-	f.integer("n", &c.copies)
-	f.require(c.copies >= 1 && c.copies <= s.options.MaxChoices, "n", "must be from 1 to %d", s.options.MaxChoices)
-	f.flag("return_token_ids", &c.tokenIDs)
 	f.flag("stream", &c.stream)
-	streaming := f.object("stream_options", f.take("stream_options"))
-	streaming.flag("include_usage", &c.finalUsage)
-	streaming.flag("continuous_usage_stats", &c.runningUsage)
-	streaming.tolerate("include_obfuscation", "false")
-	streaming.finish()
+	f.flag("ignore_eos", &c.request.IgnoreEnd)
+	f.integer("min_tokens", &c.request.MinTokens)
+	f.tokens("stop_token_ids", &c.request.StopTokens)
+	skip := true
+	f.flag("skip_special_tokens", &skip)
+	c.request.KeepSpecial = !skip
+	salted := f.text("cache_salt", &c.request.CacheSalt)
+	f.require(!salted || c.request.CacheSalt != "", "cache_salt", "must not be empty; leave it out to share with other clients")
 
-	for _, label := range []string{"user", "safety_identifier", "prompt_cache_key"} {
-		f.text(label, new(string)) // these ask for nothing
-	}
-	f.tolerate("response_format", `{"type":"text"}`)
-	f.tolerate("min_tokens", "0")
-	f.tolerate("skip_special_tokens", "true")
-	f.tolerate("stop_token_ids", "[]")
-	f.tolerate("include_stop_str_in_output", "false")
-	f.tolerate("use_beam_search", "false")
-	f.tolerate("best_of", strconv.Itoa(c.copies))
-	return request
+	// These are labels, or advice on storage and scheduling.
+	f.ignore("user", "safety_identifier", "request_id", "metadata", "client_metadata", "store", "service_tier", "keep_alive", "id_slot",
+		"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_prompt", "cache_control")
+	return c
 }
 
-func readSampling(f fields, s specdec.Sampling) specdec.Sampling {
-	f.number("temperature", &s.Temperature)
-	f.number("min_p", &s.MinP)
-	f.number("presence_penalty", &s.PresencePenalty)
-	f.number("frequency_penalty", &s.FrequencyPenalty)
-	if f.integer("top_k", &s.TopK); s.TopK == -1 { // vLLM's "off"
-		s.TopK = 0
-	}
-	if f.number("top_p", &s.TopP) && s.TopP == 0 { // to the Engine, 0 is "off"
-		s.TopK = 1
-	}
-	if f.number("repetition_penalty", &s.RepetitionPenalty) {
-		f.require(s.RepetitionPenalty > 0, "repetition_penalty", "must be above 0; 1 has no effect")
-	}
-	s.Seed, s.LogitBias = readSeed(f), readBias(f, s.LogitBias)
-	return s
-}
-
-func readSeed(f fields) uint64 {
-	raw := f.take("seed")
-	if raw == nil {
-		return rand.Uint64()
-	}
-	digits := strings.TrimSuffix(string(raw), ".0") // a float64 would round a large seed
-	if signed, err := strconv.ParseInt(digits, 10, 64); err == nil {
-		return uint64(signed)
-	}
-	seed, err := strconv.ParseUint(digits, 10, 64)
-	f.require(err == nil, "seed", "must be a 64-bit integer")
-	return seed
-}
-
-func readBias(f fields, defaults map[int32]float32) map[int32]float32 {
-	const kind = "an object from token ids to numbers between -100 and 100"
-	var given map[int32]*float32
-	if !f.read("logit_bias", &given, kind) {
-		return defaults
-	}
-	biases := map[int32]float32{}
-	maps.Copy(biases, defaults)
-	for token, bias := range given {
-		if f.require(bias != nil && math.Abs(float64(*bias)) <= 100, "logit_bias", "must be %s", kind); bias != nil {
-			biases[token] = *bias
+// readLimit reads the most tokens of the answer, under any of some names. -1 is llama.cpp's "no limit".
+// It reports whether the limit is 0, which is a fault unless least is 0 too.
+func (c *call) readLimit(f fields, least int, names ...string) (none bool) {
+	for _, name := range names {
+		var limit int
+		if f.integer(name, &limit) {
+			f.require(limit >= least || limit == -1, name, "must be %d or more, or -1 for no limit", least)
+			c.request.MaxTokens, c.fieldNames["MaxTokens"], none = max(limit, 0), name, limit == 0
 		}
 	}
-	return biases
+	return none
+}
+
+// readStops leaves out empty strings, which clients send for none.
+func (c *call) readStops(f fields, name string) {
+	if raw := f.take(name); raw != nil {
+		stops, ok := oneOrMany[string](raw)
+		f.require(ok, name, "must be a string or a list of strings")
+		c.request.Stop, c.fieldNames["Stop"] = nonEmpty(stops), name
+	}
 }
 
 // add asks for the call's copies of a prompt, which it encodes once. Their seeds count up from the request's.
 func (c *call) add(model *specdec.Model, request specdec.Request) error {
 	tokens, err := model.PromptTokens(request)
 	if err != nil {
-		return translate(err, c.promptField)
+		return err
 	}
-	request.Tokens, request.Prompt, request.Messages = tokens, "", nil
+	request.Tokens, request.Prompt = tokens, ""
 	for range c.copies {
 		c.requests = append(c.requests, request)
 		request.Sampling.Seed++

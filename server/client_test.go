@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +25,7 @@ import (
 const (
 	chatPath       = "/v1/chat/completions"
 	completionPath = "/v1/completions"
+	responsesPath  = "/v1/responses"
 	patience       = time.Minute
 )
 
@@ -49,7 +51,10 @@ type rig struct {
 func newServer(tb testing.TB, model string, engineOptions specdec.Options, options Options) *Server {
 	tb.Helper()
 	engineOptions.Threads, options.Name = 1, "org/tiny"
-	engine, err := specdec.Open(context.Background(), fixture.Dir(model), engineOptions)
+	if !filepath.IsAbs(model) {
+		model = fixture.Dir(model)
+	}
+	engine, err := specdec.Open(context.Background(), model, engineOptions)
 	require.NoError(tb, err)
 	tb.Cleanup(func() { require.NoError(tb, engine.Close()) })
 	s, err := New(engine, options)
@@ -103,9 +108,19 @@ type (
 		Bytes   []int
 		Top     []wireLogprob `json:"top_logprobs"`
 	}
+	wireMessage struct {
+		Role, Content, Reasoning string
+		ReasoningContent         string     `json:"reasoning_content"`
+		Calls                    []wireCall `json:"tool_calls"`
+	}
+	wireCall struct {
+		Index    int
+		ID, Type string
+		Function struct{ Name, Arguments string }
+	}
 	wireChoice struct {
 		Index          int
-		Message, Delta struct{ Role, Content string }
+		Message, Delta wireMessage
 		Text           string
 		Finish         string  `json:"finish_reason"`
 		IDs            []int32 `json:"token_ids"`
@@ -180,6 +195,16 @@ func joinStream(body io.Reader) (whole wireResponse, err error) {
 
 func (c *wireChoice) add(part wireChoice) {
 	c.Message.Role, c.Message.Content = c.Message.Role+part.Delta.Role, c.Message.Content+part.Delta.Content
+	c.Message.Reasoning += part.Delta.Reasoning
+	c.Message.ReasoningContent += part.Delta.ReasoningContent
+	for _, call := range part.Delta.Calls {
+		if call.Index == len(c.Message.Calls) {
+			c.Message.Calls = append(c.Message.Calls, wireCall{})
+		}
+		all := &c.Message.Calls[call.Index]
+		all.ID, all.Type = all.ID+call.ID, all.Type+call.Type
+		all.Function.Name, all.Function.Arguments = all.Function.Name+call.Function.Name, all.Function.Arguments+call.Function.Arguments
+	}
 	c.Text, c.Finish = c.Text+part.Text, c.Finish+part.Finish
 	c.IDs, c.PromptIDs = append(c.IDs, part.IDs...), append(c.PromptIDs, part.PromptIDs...)
 	all, more := &c.Logprobs, part.Logprobs

@@ -15,31 +15,35 @@ const defaultCompletionTokens = 16
 
 // readCompletion reads the body of /v1/completions.
 func (s *Server) readCompletion(f fields) (*call, error) {
-	c := &call{promptField: "prompt", idPrefix: "cmpl-", object: "text_completion"}
-	request := s.readShared(f, c)
-	prompts := readPrompts(f)
+	c := s.readCall(f, "prompt")
+	listing, prompts := s.readListing(f, c), readPrompts(f)
 	f.require(len(prompts)*c.copies <= s.options.MaxChoices,
 		"prompt", "the number of prompts times n must be at most %d", s.options.MaxChoices)
 
 	var echo bool
 	f.flag("echo", &echo)
+	request := &c.request
 	request.MaxTokens = cmp.Or(request.MaxTokens, defaultCompletionTokens)
-	f.integer("max_tokens", &request.MaxTokens)
+	request.PromptOnly = c.readLimit(f, 0, "n_predict", "max_tokens")
 	request.Logprobs = f.integer("logprobs", &request.TopLogprobs)
 	f.require(request.TopLogprobs >= 0 && request.TopLogprobs <= maxTopLogprobs, "logprobs", "must be from 0 to %d", maxTopLogprobs)
-	request.PromptOnly, request.PromptLogprobs = request.MaxTokens == 0, echo && request.Logprobs
+	request.PromptLogprobs = echo && request.Logprobs
 
 	f.tolerate("suffix", `""`)
-	if f.finish(); *f.err != nil {
-		return nil, *f.err
+	f.tolerate("add_special_tokens", "true")
+	if err := f.close(); err != nil {
+		return c, err
 	}
 	for _, prompt := range prompts {
 		request.Prompt, request.Tokens, request.Raw = prompt.text, prompt.tokens, true
-		if err := c.add(s.engine.Model(), request); err != nil {
-			return nil, err
+		if err := c.add(s.engine.Model(), *request); err != nil {
+			return c, err
 		}
 	}
-	c.render = completionFormat{c, s.engine.Model().Tokenizer, prompts, echo, make([]int, len(c.requests))}.render
+	c.reply = func(a *answer) reply {
+		format := completionFormat{a, prompts, echo, make([]int, len(c.requests))}
+		return &choicesReply{answer: a, listing: listing, idPrefix: "cmpl-", object: "text_completion", render: format.render}
+	}
 	return c, nil
 }
 
@@ -83,11 +87,10 @@ func tokenPrompts(raw json.RawMessage) (prompts []prompt) {
 }
 
 type completionFormat struct {
-	*call
-	tokenizer *specdec.Tokenizer
-	prompts   []prompt
-	echo      bool
-	offsets   []int // by choice: where its next token starts, in characters
+	*answer
+	prompts []prompt
+	echo    bool
+	offsets []int // by choice: where its next token starts, in characters
 }
 
 // completionLogprobs has an entry for each token. An echoed prompt's first has null for its probabilities.
@@ -98,25 +101,25 @@ type completionLogprobs struct {
 	Offsets []int                `json:"text_offset"`
 }
 
-func (f completionFormat) render(index int, chunk specdec.Chunk, first bool) choice {
-	request, echoed := &f.requests[index], ""
-	if f.echo && first {
-		echoed = cmp.Or(f.prompts[index/f.copies].text, f.verbatim(request.Tokens))
+func (f completionFormat) render(g gain) choice {
+	request, echoed := &f.requests[g.index], ""
+	if f.echo && g.first {
+		echoed = cmp.Or(f.prompts[g.index/f.copies].text, f.verbatim(request.Tokens))
 	}
-	rendered := choice{Text: new(echoed + chunk.Text)}
+	rendered := choice{Text: new(echoed + g.Text)}
 	if !request.Logprobs {
 		return rendered
 	}
-	list, offset := &completionLogprobs{[]string{}, []*float64{}, []map[string]float64{}, []int{}}, &f.offsets[index]
+	list, offset := &completionLogprobs{[]string{}, []*float64{}, []map[string]float64{}, []int{}}, &f.offsets[g.index]
 	if request.PromptLogprobs {
 		// What the tokenizer put before the text, such as BOS, lies below offset 0.
 		*offset = utf8.RuneCountInString(echoed) - utf8.RuneCountInString(f.verbatim(request.Tokens))
 		f.list(list, offset, request.Tokens[0], nil)
-		for _, logprob := range chunk.Result.PromptLogprobs {
+		for _, logprob := range g.Result.PromptLogprobs {
 			f.list(list, offset, logprob.ID, &logprob)
 		}
 	}
-	for _, token := range chunk.Tokens {
+	for _, token := range g.Tokens {
 		f.list(list, offset, token.ID, token.Logprob)
 	}
 	rendered.Logprobs = list

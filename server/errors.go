@@ -1,15 +1,16 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/target"
 )
 
 // statusClientLeft is nginx's, for a request whose client hung up.
@@ -18,7 +19,7 @@ const statusClientLeft = 499
 // An apiError is an error in OpenAI's format.
 type apiError struct {
 	status  int
-	cause   error   // of a 500
+	cause   error   // of a fault that the operator should hear of
 	Message string  `json:"message"`
 	Type    string  `json:"type"`
 	Param   *string `json:"param"`
@@ -43,25 +44,25 @@ func badField(param, code, format string, values ...any) *apiError {
 	return err
 }
 
-// translate gives the Engine's errors their status. prompt names the field that held the prompt.
-func translate(err error, prompt string) *apiError {
+// translate gives the Engine's errors their status. names has the fields that set some members of the Request.
+func translate(err error, names map[string]string) *apiError {
 	if known, ok := errors.AsType[*apiError](err); ok {
 		return known
 	}
 	fault, isFault := errors.AsType[*specdec.RequestError](err)
 	switch {
 	case errors.Is(err, specdec.ErrTooLong):
-		return badField(prompt, "context_length_exceeded", "%v", err)
-	case isFault && slices.Contains([]string{"Prompt", "Tokens", "Messages"}, fault.Field):
-		return badField(prompt, "invalid_value", "%v", err)
-	case isFault && fault.Field == "Hint":
-		return badField("prediction.content", "invalid_value", "%v", err)
+		return badField(names["Prompt"], "context_length_exceeded", "%v", err)
 	case isFault:
-		return badField(snakeCase(fault.Field), "invalid_value", "%v", err)
+		return badField(cmp.Or(names[fault.Field], snakeCase(fault.Field)), "invalid_value", "%v", err)
 	case errors.Is(err, specdec.ErrBusy):
 		return failure(http.StatusTooManyRequests, "queue_full", "%v; try again shortly", err)
 	case errors.Is(err, specdec.ErrClosed):
 		return failure(http.StatusServiceUnavailable, "shutting_down", "the server is shutting down; try again")
+	case errors.Is(err, target.ErrOutOfMemory):
+		shortage := failure(http.StatusServiceUnavailable, "out_of_memory", "%v", err)
+		shortage.cause = err
+		return shortage
 	case errors.Is(err, context.Canceled):
 		return failure(statusClientLeft, "cancelled", "the request was cancelled")
 	}
@@ -82,8 +83,31 @@ func snakeCase(member string) string {
 	return strings.ToLower(string(name))
 }
 
-// report counts an error, follows up one that is the server's own, and returns its body.
-func (s *Server) report(err *apiError) any {
+func openAIError(err *apiError) record { return record{"error": err} }
+
+// anthropicError keeps OpenAI's param and code, which its own format lacks.
+func anthropicError(err *apiError) record {
+	renamed := *err
+	switch err.status {
+	case http.StatusUnauthorized:
+		renamed.Type = "authentication_error"
+	case http.StatusForbidden:
+		renamed.Type = "permission_error"
+	case http.StatusNotFound:
+		renamed.Type = "not_found_error"
+	case http.StatusRequestEntityTooLarge:
+		renamed.Type = "request_too_large"
+	case http.StatusInternalServerError:
+		renamed.Type = "api_error"
+	case http.StatusServiceUnavailable:
+		renamed.Type = "overloaded_error"
+	}
+	return record{"type": "error", "error": &renamed}
+}
+
+// report counts an error, and follows up one that is the server's own.
+func (s *Server) report(x *exchange, err *apiError) {
+	x.failure = err
 	s.metrics.errors.WithLabelValues(strconv.Itoa(err.status)).Inc()
 	if err.cause != nil {
 		s.options.OnError(fmt.Errorf("a request failed: %w", err.cause))
@@ -91,14 +115,17 @@ func (s *Server) report(err *apiError) any {
 	if err.status >= http.StatusInternalServerError {
 		s.health.doubt()
 	}
-	return map[string]*apiError{"error": err}
 }
 
-func (s *Server) refuse(w http.ResponseWriter, r *http.Request, err error) {
-	refusal := translate(err, "")
-	if refusal.status == http.StatusTooManyRequests {
-		w.Header().Set("Retry-After", "1")
+func (s *Server) refuse(x *exchange, err error) {
+	refusal, format := translate(err, nil), openAIError
+	if strings.HasPrefix(x.request.URL.Path, messagesPath) {
+		format = anthropicError
 	}
-	writeJSON(w, refusal.status, s.report(refusal))
-	discardBody(w, r)
+	if refusal.status == http.StatusTooManyRequests {
+		x.Header().Set("Retry-After", "1")
+	}
+	s.report(x, refusal)
+	writeJSON(x, refusal.status, format(refusal))
+	discardBody(x, x.request)
 }

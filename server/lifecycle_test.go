@@ -176,3 +176,22 @@ func TestRequestsThatOutlastTheDrainAreToldSo(t *testing.T) {
 	assert.ErrorContains(t, <-streamed, "shutting_down")
 	assert.ErrorContains(t, <-whole, "shutting_down")
 }
+
+func TestADrainDoesNotWaitForIdleConnections(t *testing.T) {
+	r, terminate := serve(t, Options{Drain: time.Hour})
+	unused, begun := r.dial(t, ask("a"), 0), r.dial(t, ask("a"), 0.1)
+	defer unused.Close()
+	defer begun.Close()
+	r.client = &http.Client{Transport: &http.Transport{}}
+	r.answer(t, chatPath, ask("a")) // This connection stays open too, and the others were accepted before it.
+	select {
+	case err := <-terminate():
+		assert.NoError(t, err)
+	case <-time.After(4 * time.Second): // http.Server alone gives an unused connection five
+		t.Error("the drain waits")
+	}
+
+	r, terminate = serve(t, Options{Drain: time.Nanosecond})
+	defer r.dial(t, ask("a"), 0).Close()
+	assert.NoError(t, <-terminate())
+}

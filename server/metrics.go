@@ -6,6 +6,7 @@ import (
 	"iter"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -22,7 +23,8 @@ type metrics struct {
 	drafts, drafted, accepted            prometheus.Counter
 	prompted, generated, queried, reused prometheus.Counter
 	acceptedAt, finished, errors         *prometheus.CounterVec
-	firstToken, latency                  prometheus.Histogram
+	firstToken, latency, queued, prefill prometheus.Histogram
+	decode, gap, perToken                prometheus.Histogram
 }
 
 func newMetrics(engine *specdec.Engine, model string) *metrics {
@@ -36,12 +38,20 @@ func newMetrics(engine *specdec.Engine, model string) *metrics {
 		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
 	}
 	seconds := func(name, help string) prometheus.Histogram {
-		return factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.005, 2, 17)})
+		return factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.00125, 2, 19)})
 	}
-	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "vllm:num_requests_running", Help: "Requests in the batch."},
-		func() float64 { running, _ := engine.Load(); return float64(running) })
-	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "vllm:num_requests_waiting", Help: "Requests in the queue."},
-		func() float64 { _, waiting := engine.Load(); return float64(waiting) })
+	gauge := func(name, help string, read func(specdec.Status) float64) {
+		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return read(engine.Status()) })
+	}
+	gauge("vllm:num_requests_running", "Requests in the batch.", func(s specdec.Status) float64 { return float64(s.Running) })
+	gauge("vllm:num_requests_waiting", "Requests in the queue.", func(s specdec.Status) float64 { return float64(s.Waiting) })
+	gauge("vllm:kv_cache_usage_perc", "The share of the memory for states that running requests hold, from 0 to 1.",
+		func(s specdec.Status) float64 {
+			return float64(min(s.RunningBytes, s.StateBytes)) / float64(max(s.StateBytes, 1))
+		})
+	gauge("specdec_prefix_cache_bytes", "Memory that only the prefix cache holds.", func(s specdec.Status) float64 { return float64(s.CachedBytes) })
+	factory.NewCounterFunc(prometheus.CounterOpts{Name: "vllm:num_preemptions_total", Help: "Times that a request gave up its state."},
+		func() float64 { return float64(engine.Status().Preemptions) })
 	m := &metrics{
 		handler:    promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
 		drafts:     counter("vllm:spec_decode_num_drafts_total", "Rounds that verified a draft."),
@@ -56,20 +66,32 @@ func newMetrics(engine *specdec.Engine, model string) *metrics {
 		errors:     counters("specdec_request_errors_total", "status", "Requests that got an error, by HTTP status."),
 		firstToken: seconds("vllm:time_to_first_token_seconds", "Time from arrival to the first token."),
 		latency:    seconds("vllm:e2e_request_latency_seconds", "Time from arrival to the last token."),
+		queued:     seconds("vllm:request_queue_time_seconds", "Time from arrival to the first pass."),
+		prefill:    seconds("vllm:request_prefill_time_seconds", "Time from the first pass to the first token."),
+		decode:     seconds("vllm:request_decode_time_seconds", "Time from the first token to the last."),
+		gap:        seconds("vllm:inter_token_latency_seconds", "Time between the rounds of an answer, each of which gives a token or more."),
+		perToken:   seconds("vllm:request_time_per_output_token_seconds", "An answer's mean time for a token after the first."),
 	}
 	m.acceptedAt.WithLabelValues("0") // so that the series exists before the first request
 	return m
 }
 
-func (m *metrics) serve(w http.ResponseWriter, r *http.Request) error {
-	m.handler.ServeHTTP(w, r)
+func (m *metrics) serve(x *exchange) error {
+	m.handler.ServeHTTP(x, x.request)
 	return nil
 }
 
 // watch counts an answer as it passes.
 func (m *metrics) watch(chunks iter.Seq2[specdec.Chunk, error]) iter.Seq2[specdec.Chunk, error] {
 	return func(yield func(specdec.Chunk, error) bool) {
+		var last time.Time
 		for chunk, err := range chunks {
+			if len(chunk.Tokens) > 0 {
+				if !last.IsZero() {
+					m.gap.Observe(time.Since(last).Seconds())
+				}
+				last = time.Now()
+			}
 			if m.generated.Add(float64(len(chunk.Tokens))); chunk.Result != nil {
 				m.record(chunk.Result)
 			}
@@ -100,4 +122,10 @@ func (m *metrics) record(result *specdec.Result) {
 	m.finished.WithLabelValues(string(result.FinishReason)).Inc()
 	m.firstToken.Observe(stats.FirstToken.Seconds())
 	m.latency.Observe((stats.FirstToken + stats.Decode).Seconds())
+	m.queued.Observe(stats.Queued.Seconds())
+	m.prefill.Observe(max(stats.FirstToken-stats.Queued, 0).Seconds())
+	m.decode.Observe(stats.Decode.Seconds())
+	if later := len(result.Tokens) - 1; later > 0 {
+		m.perToken.Observe(stats.Decode.Seconds() / float64(later))
+	}
 }

@@ -9,28 +9,17 @@ const predictionRun = 4
 
 // readPrediction reads OpenAI's predicted output. Its parts are pieces of one text, so nothing goes between them.
 func readPrediction(f fields) (text string, given bool) {
-	raw := f.take("prediction")
-	if raw == nil {
-		return "", false
-	}
-	prediction := f.object("prediction", raw)
-	var kind string
-	prediction.text("type", &kind)
-	prediction.require(kind == "content", "type", `must be "content"`)
-	content := prediction.take("content")
-	prediction.finish()
-	return readContent(prediction, content, ""), true
-}
-
-// predictionDetails split a prediction's tokens, over all of a call's choices.
-type predictionDetails struct {
-	Accepted int `json:"accepted_prediction_tokens"`
-	Rejected int `json:"rejected_prediction_tokens"`
+	given = f.object("prediction", func(f fields) {
+		f.oneOf("type", "content")
+		f.require(f.members["content"] != nil, "content", "is missing")
+		text = readText(f, "content", "", "text")
+	})
+	return text, given
 }
 
 // newPredictionDetails goes by the texts alone, so that the counts do not depend on the drafter or on timing.
-func newPredictionDetails(prediction []int32, results []*specdec.Result) *predictionDetails {
-	details := &predictionDetails{}
+func newPredictionDetails(prediction []int32, results []*specdec.Result) *completionDetails {
+	details := &completionDetails{}
 	for _, result := range results {
 		accepted := appearing(prediction, result.Tokens)
 		details.Accepted, details.Rejected = details.Accepted+accepted, details.Rejected+len(prediction)-accepted

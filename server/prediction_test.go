@@ -19,7 +19,7 @@ func TestAPredictionSavesRoundsAndIsCounted(t *testing.T) {
 	}
 	body := with(ask("a"), object{"seed": 1, "temperature": 2, "logit_bias": digits})
 	plain := r.answer(t, chatPath, body)
-	assert.Nil(t, plain.Usage.Prediction)
+	assert.Nil(t, plain.Usage.CompletionDetails)
 	text := plain.Choices[0].Message.Content
 	require.Len(t, text, 24)
 
@@ -29,7 +29,7 @@ func TestAPredictionSavesRoundsAndIsCounted(t *testing.T) {
 			got := r.answer(t, chatPath, with(with(body, streaming), object{"prediction": object{"type": "content", "content": content}}))
 			assert.Equal(t, text, got.Choices[0].Message.Content)
 			assert.Less(t, 3*got.Metrics.Rounds, plain.Metrics.Rounds)
-			assert.Equal(t, &predictionDetails{Accepted: 24, Rejected: 3}, got.Usage.Prediction)
+			assert.Equal(t, &completionDetails{Accepted: 24, Rejected: 3}, got.Usage.CompletionDetails)
 		}
 	}
 	_, raw := r.fetch(t, completionPath, object{"prompt": "a", "prediction": object{"type": "content", "content": ""}})

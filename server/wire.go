@@ -4,12 +4,28 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
 	"strconv"
 	"time"
 )
+
+// withFields is the endpoint for a JSON object.
+func (s *Server) withFields(answer func(*exchange, fields) error) endpoint {
+	return func(x *exchange) error {
+		body, err := readBody(x.ResponseWriter, x.request, s.options.MaxBodyBytes)
+		if err != nil {
+			return err
+		}
+		f, err := readFields(body)
+		if err != nil {
+			return err
+		}
+		return answer(x, f)
+	}
+}
 
 func readBody(w http.ResponseWriter, r *http.Request, limit int64) ([]byte, error) {
 	if r.ContentLength <= limit {
@@ -67,18 +83,49 @@ func write(w http.ResponseWriter, data []byte) error {
 	return nil
 }
 
-// An eventStream sends server-sent events. Its headers wait for the first, so an early error keeps its status.
+// A record is a JSON object.
+type record = map[string]any
+
+// An event is a server-sent event. Its data is sent as JSON, unless it is a rawEvent.
+type event struct {
+	name string
+	data any
+}
+
+type rawEvent string
+
+// typedEvent is an event whose data repeats its name, as those of Responses and Messages do.
+func typedEvent(name string, data record) event {
+	data["type"] = name
+	return event{name, data}
+}
+
+// An eventStream sends events. Its headers wait for the first, so an early error keeps its status.
 type eventStream struct {
 	w     http.ResponseWriter
 	begun bool
 }
 
-func (s *eventStream) send(line []byte) error {
+func (s *eventStream) send(events []event) error {
+	if len(events) == 0 {
+		return nil
+	}
 	if !s.begun {
 		s.begun = true
 		s.w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
 		s.w.Header().Set("Cache-Control", "no-cache")
 		s.w.Header().Set("X-Accel-Buffering", "no")
 	}
-	return write(s.w, slices.Concat([]byte("data: "), line, []byte("\n")))
+	var text []byte
+	for _, e := range events {
+		if e.name != "" {
+			text = fmt.Appendf(text, "event: %s\n", e.name)
+		}
+		if raw, isRaw := e.data.(rawEvent); isRaw {
+			text = fmt.Appendf(text, "data: %s\n\n", raw)
+		} else {
+			text = fmt.Appendf(text, "data: %s\n", encode(e.data))
+		}
+	}
+	return write(s.w, text)
 }

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"strings"
 	"sync"
@@ -18,6 +20,7 @@ import (
 type console struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
+	notes          *slog.Logger // if set, it gets the notes in place of stderr
 }
 
 func isTerminal(stream any) bool {
@@ -35,7 +38,16 @@ func inert(text string) string {
 	}, text)
 }
 
-func (c *console) note(message string) { fmt.Fprintln(c.stderr, "specdec:", inert(message)) }
+func (c *console) note(message string) { c.tell(slog.LevelInfo, message) }
+func (c *console) warn(message string) { c.tell(slog.LevelWarn, message) }
+
+func (c *console) tell(level slog.Level, message string) {
+	if c.notes != nil {
+		c.notes.Log(context.Background(), level, message)
+		return
+	}
+	fmt.Fprintln(c.stderr, "specdec:", inert(message))
+}
 
 func (c *console) printJSON(value any) error {
 	encoder := json.NewEncoder(c.stdout)

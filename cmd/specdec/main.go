@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
@@ -33,7 +34,7 @@ type commands struct {
 	Merge    mergeCmd    `cmd:"" help:"Join the shards of an evaluation."`
 	Compare  compareCmd  `cmd:"" help:"Fail if acceptance fell or tokens changed between two evaluations."`
 	Bench    benchCmd    `cmd:"" help:"Time passes by their rows, beside the memory bandwidth."`
-	Serve    serveCmd    `cmd:"" help:"Serve a model over OpenAI's HTTP API."`
+	Serve    serveCmd    `cmd:"" help:"Serve a model over the HTTP APIs of OpenAI and Anthropic."`
 	Doctor   doctorCmd   `cmd:"" help:"List the devices, and check each against the CPU."`
 }
 
@@ -82,7 +83,7 @@ func run(ctx context.Context, arguments []string, c *console) int {
 		kong.Vars{"model": defaultModel, "version": version(), "adaptTokens": strconv.Itoa(adapt.DefaultTokens)}, kong.WithHyphenPrefixedParameters(true),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 110}),
 		kong.Writers(c.stdout, c.stderr), kong.Exit(func(int) { helped = true }),
-		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(c))
+		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(c), kong.Resolvers(kong.ResolverFunc(serveEnvironment)))
 	command, err := parser.Parse(arguments)
 	switch {
 	case helped:
@@ -98,7 +99,7 @@ func run(ctx context.Context, arguments []string, c *console) int {
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = exitError{errors.New("interrupted"), exitInterrupted}
 	}
-	c.note(strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; "))
+	c.tell(slog.LevelError, strings.ReplaceAll(strings.TrimSpace(err.Error()), "\n", "; "))
 	return exitCode(err)
 }
 

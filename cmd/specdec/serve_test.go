@@ -66,6 +66,8 @@ func TestServeRefusesBadSettingsBeforeLoading(t *testing.T) {
 	for argument, want := range map[string]int{
 		"--addr=8080": exitUsage, "--addr=127.0.0.1:99999": exitUsage, "--max-running=0": exitUsage, "--max-waiting=0": exitUsage,
 		"--max-body=0": exitUsage, "--prefix-cache=-1": exitUsage, "--drain=0s": exitUsage, "--top-p=0": exitUsage,
+		"--state-memory=-1": exitUsage, "--max-context=1": exitUsage, "--stall=0s": exitUsage, "--log-level=loud": exitUsage,
+		"--thinking-budget=-1": exitUsage, "--stop=": exitUsage,
 		"--addr=" + taken.Addr().String(): exitFailed,
 	} {
 		var stderr strings.Builder
@@ -107,11 +109,58 @@ func TestServeLogsAFailedDevice(t *testing.T) {
 	engine, err := specdec.Open(t.Context(), fixture.Dir("llama"), specdec.Options{Device: device})
 	require.NoError(t, err)
 	defer engine.Close()
-	stderr := make(lines, 2)
+	stderr := make(lines, 3)
 	web, err := server.New(engine, (&serveCmd{MaxRunning: 1}).options(engine, &console{stderr: stderr}))
 	require.NoError(t, err)
 	require.NoError(t, device.Close())
 	web.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/v1/completions", strings.NewReader(`{"prompt": "a"}`)))
 	require.NotEmpty(t, stderr)
 	assert.Regexp(t, `^specdec: a request failed: .*device is closed\n$`, <-stderr)
+}
+
+func TestServeTakesItsFlagsFromTheEnvironment(t *testing.T) {
+	for name, value := range map[string]string{
+		"ADDR": "127.0.0.1:0", "MODEL": fixture.Dir("llama"), "DEVICE": "cpu", "DRAFT": "none", "NAME": "overridden", "ALIAS": "a,b",
+		"STATE_MEMORY": "64", "MAX_CONTEXT": "100", "LOG_FORMAT": "json", "SEPARATE_REASONING": "true", "MAX_RUNNING": "", "API_KEY": "",
+	} {
+		t.Setenv("SPECDEC_"+name, value)
+	}
+	ctx, terminate := context.WithCancel(t.Context())
+	defer terminate()
+	stderr, exited := make(lines, 10), make(chan int, 1)
+	go func() { exited <- run(ctx, []string{"serve", "--name", "tiny"}, &console{stderr: stderr}) }()
+	next := func() (record map[string]any) {
+		require.NoError(t, json.Unmarshal([]byte(<-stderr), &record))
+		return record
+	}
+	assert.Subset(t, next(), map[string]any{"level": "WARN", "msg": "the API key is set but empty, so no key is required"})
+	url, found := strings.CutPrefix(next()["msg"].(string), "serving tiny at ")
+	require.True(t, found)
+	assert.Regexp(t, `^64 MiB for states: about \d{4,} tokens fit in all, and 100 in one request$`, next()["msg"])
+
+	response, err := http.Get(url + "/models/b")
+	require.NoError(t, err)
+	defer response.Body.Close()
+	card, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	assert.Contains(t, string(card), `"max_model_len":100`)
+	assert.Subset(t, next(), map[string]any{"msg": "request", "path": "/v1/models/b", "status": 200.0, "id": response.Header.Get("X-Request-Id")})
+	terminate()
+	assert.Zero(t, <-exited)
+
+	t.Setenv("SPECDEC_MAX_TOKENS", "many")
+	assert.Equal(t, exitUsage, run(t.Context(), []string{"serve"}, &console{stderr: io.Discard}))
+	other := []string{"generate", "a", "--model", fixture.Dir("llama"), "--device", "cpu", "--draft", "none", "--stop", "a", "--stop", "e"}
+	assert.Zero(t, run(t.Context(), other, &console{stdout: io.Discard, stderr: io.Discard}), "only serve reads them")
+}
+
+func TestServeWarnsOfAPublicAddressWithoutAKey(t *testing.T) {
+	warnings := func(key *string, address net.IP) string {
+		var stderr strings.Builder
+		(&serveCmd{APIKey: key}).warnIfOpen(&console{stderr: &stderr}, address)
+		return stderr.String()
+	}
+	assert.Contains(t, warnings(nil, net.IPv6unspecified), "anyone who can reach")
+	assert.Empty(t, warnings(new("secret"), net.IPv6unspecified))
+	assert.Empty(t, warnings(nil, net.IPv6loopback))
 }

@@ -5,6 +5,7 @@ from typing import Any
 
 import openai
 import pytest
+from agent import QUESTION, Forecast, Place, weather
 
 CLIENT = openai.OpenAI(base_url=os.environ["SPECDEC_URL"], api_key=os.environ["SPECDEC_API_KEY"], max_retries=0)
 MODEL = CLIENT.models.list().data[0].id
@@ -49,3 +50,62 @@ def test_errors() -> None:
     with pytest.raises(openai.AuthenticationError):
         CLIENT.with_options(api_key="wrong").models.list()
     assert CLIENT.models.retrieve(MODEL).id == MODEL
+
+
+def test_a_stream_of_several_choices_adds_up() -> None:
+    ask: dict[str, Any] = {"model": MODEL, "messages": [QUESTION], "max_tokens": 9, "n": 2, "logprobs": True}
+    ask |= {"temperature": 1, "seed": 1}
+    with CLIENT.chat.completions.stream(**ask) as stream:
+        stream.until_done()
+        joined = stream.current_completion_snapshot
+    for got, want in zip(joined.choices, CLIENT.chat.completions.create(**ask).choices, strict=True):
+        assert got.message.content == want.message.content
+        assert got.logprobs.to_dict()["content"] == want.logprobs.to_dict()["content"]
+
+
+def chat(stream: bool, **ask: Any) -> Any:
+    if not stream:
+        openai.types.chat.ChatCompletion.model_validate(
+            CLIENT.chat.completions.with_raw_response.parse(model=MODEL, **ask).http_response.json()
+        )
+        return CLIENT.chat.completions.parse(model=MODEL, **ask).choices[0]
+    with CLIENT.chat.completions.stream(model=MODEL, **ask) as events:
+        for event in events:
+            if event.type == "chunk":
+                openai.types.chat.ChatCompletionChunk.model_validate(event.chunk.to_dict())
+        return events.get_final_completion().choices[0]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_tool_loop_and_a_structured_answer(stream: bool) -> None:
+    tools, messages = [openai.pydantic_function_tool(Place, name="weather")], [QUESTION]
+    turn = chat(stream, messages=messages, tools=tools, tool_choice="required", parallel_tool_calls=False)
+    assert turn.finish_reason == "tool_calls"
+    (call,) = turn.message.tool_calls
+    result = {"role": "tool", "tool_call_id": call.id, "content": weather(call.function.parsed_arguments)}
+    messages += [turn.message, result]
+    turn = chat(stream, messages=messages, tools=tools, tool_choice="none", response_format=Forecast)
+    assert turn.finish_reason == "stop"
+    assert isinstance(turn.message.parsed, Forecast)
+
+
+def respond(stream: bool, **ask: Any) -> Any:
+    if not stream:
+        raw = CLIENT.responses.with_raw_response.parse(model=MODEL, **ask)
+        openai.types.responses.Response.model_validate(raw.http_response.json())
+        return raw.parse()
+    with CLIENT.responses.stream(model=MODEL, **ask) as events:
+        for event in events:
+            type(event).model_validate(event.model_dump(exclude={"parsed"}, warnings=False))
+        return events.get_final_response()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_responses(stream: bool) -> None:
+    tools, items = [openai.pydantic_function_tool(Place, name="weather")], [QUESTION]
+    response = respond(stream, input=items, tools=tools, tool_choice={"type": "function", "name": "weather"})
+    (call,) = response.output
+    items += [call, {"type": "function_call_output", "call_id": call.call_id, "output": weather(call.parsed_arguments)}]
+    final = respond(stream, input=items, tools=tools, tool_choice="none", text_format=Forecast)
+    assert isinstance(final.output_parsed, Forecast)
+    assert final.usage.input_tokens > response.usage.input_tokens
