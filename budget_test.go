@@ -3,6 +3,8 @@ package specdec_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -245,4 +247,19 @@ func TestTheDefaultBudgetIsMostOfWhatTheDeviceHasLeft(t *testing.T) {
 	require.Equal(t, 6*pageBytes, engine.Status().StateBytes)
 	generous := specdec.Request{Tokens: make([]int32, 380), MaxTokens: 1000}
 	require.NotEmpty(t, complete(t, engine, generous).Tokens, "a limit that the answer may never reach is no reason to refuse")
+}
+
+func TestAModelThatCannotFitIsRefusedBeforeItLoads(t *testing.T) {
+	file, err := os.Stat(filepath.Join(fixture.Dir("qwen3"), "model.safetensors"))
+	require.NoError(t, err)
+	stored := int(file.Size()) // in BF16
+	for free, advice := range map[int]string{stored * 3 / 2: "try --quant bf16", stored * 3 / 4: "try --quant q8", stored / 10: "even in q4"} {
+		card := gputest.New(t)
+		card.Free = free
+		card.Watch(scratchBytes)
+		_, err := specdec.OpenModel(t.Context(), fixture.Dir("qwen3"), specdec.Options{Device: card.Device(), Quant: models.F32})
+		require.ErrorIs(t, err, target.ErrOutOfMemory)
+		assert.ErrorContains(t, err, advice)
+		assert.Zero(t, card.PeakBytes())
+	}
 }

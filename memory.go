@@ -8,6 +8,7 @@ import (
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/decode"
 	"github.com/specdec/specdec/internal/decode/budget"
+	"github.com/specdec/specdec/internal/nn/load"
 )
 
 // A Status is what an Engine is doing, and with how much memory.
@@ -54,6 +55,23 @@ func (m *Model) available() (bytes int, known bool) {
 	m.lock()
 	defer m.unlock()
 	return backend.Available(backend.Of(m.Device))
+}
+
+// checkWeights refuses a model that cannot fit its device, before any of it loads.
+func checkWeights(source load.Source) error {
+	available, known := backend.Available(source.Device)
+	bytes := source.WeightBytes(source.Format)
+	if !known || bytes <= available {
+		return nil
+	}
+	// The advice leaves a tenth for states.
+	format, least, fits := source.FormatWithin(available / 10 * 9)
+	advice := fmt.Sprintf("in %s they take %s, so try --quant %s", format, budget.Mebibytes(least), format)
+	if !fits {
+		advice = fmt.Sprintf("even in %s they take %s, so use a smaller model", format, budget.Mebibytes(least))
+	}
+	return fmt.Errorf("%w: the model's weights take %s, but only %s is available; %s",
+		backend.ErrOutOfMemory, budget.Mebibytes(bytes), budget.Mebibytes(available), advice)
 }
 
 // checkBudget refuses a budget in which no request could run.

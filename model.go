@@ -117,6 +117,9 @@ func (m *Model) load(ctx context.Context, found *location, options Options) erro
 	// An adapter may have changed the vocabulary's size and the end tokens.
 	opaque.Open(source).Config, opaque.Open(source).EndTokens = files.Config, files.EndTokens
 	m.sampling, m.samplingErr = files.Sampling()
+	if err := checkWeights(load.SourceOf(source)); err != nil {
+		return err
+	}
 
 	var reading sync.WaitGroup
 	var tokenizerErr error

@@ -37,7 +37,7 @@ func (d devices) open(ctx context.Context, c *console, name string, quant models
 	return d.named("cpu").Open()
 }
 
-// openModel also falls back to the CPU if a GPU refuses the format, which may show only in the checkpoint.
+// openModel also falls back to the CPU if a GPU refuses the format or is too small, which shows only in the checkpoint.
 func (d devices) openModel(ctx context.Context, c *console, device, name string, options specdec.Options) (*loaded, error) {
 	var err error
 	if options.Device, err = d.open(ctx, c, device, options.Quant); err != nil {
@@ -48,7 +48,8 @@ func (d devices) openModel(ctx context.Context, c *console, device, name string,
 		return &loaded{model, options}, nil
 	}
 	kind, _, _ := strings.Cut(options.Device.Name(), " ")
-	if err = errors.Join(err, options.Device.Close()); device != "auto" || kind == "cpu" || !errors.Is(err, errors.ErrUnsupported) {
+	refused := errors.Is(err, errors.ErrUnsupported) || errors.Is(err, target.ErrOutOfMemory)
+	if err = errors.Join(err, options.Device.Close()); device != "auto" || kind == "cpu" || !refused {
 		return nil, err
 	}
 	c.passOver(kind, err)

@@ -62,6 +62,24 @@ func TestAutoSaysWhyItPassesOverAGPU(t *testing.T) {
 	}
 }
 
+type fullGPU struct{ fussyGPU }
+
+func (fullGPU) Available() (int, bool) { return 1000, true }
+
+func TestAutoPassesOverAGPUThatIsTooSmall(t *testing.T) {
+	cpu := systemDevices(1).named("cpu")
+	small := devices{cpu, {Name: "cuda", Open: func() (*target.Device, error) {
+		device, err := cpu.Open()
+		return opaque.New[target.Device](backend.NewHandle(fullGPU{fussyGPU{backend.Of(device)}})), err
+	}}}
+	var notes strings.Builder
+	model, err := small.openModel(t.Context(), &console{stderr: &notes}, "auto", fixture.Dir("qwen3"), specdec.Options{Quant: models.F32})
+	require.NoError(t, err)
+	assert.Regexp(t, "^cpu", model.Device.Name())
+	assert.Contains(t, notes.String(), "using the CPU, not cuda: out of memory: the model's weights take")
+	require.NoError(t, model.Close())
+}
+
 func TestANamedDeviceIsNeverReplaced(t *testing.T) {
 	_, err := withFussyGPU(false).openModel(t.Context(), &console{}, "cuda", fixture.Dir("qwen3"), specdec.Options{})
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
