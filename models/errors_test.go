@@ -29,7 +29,7 @@ func TestAWrongConfigIsRefusedWithItsCause(t *testing.T) {
 		{"llama", object{"num_key_value_heads": 3}, "no multiple of num_key_value_heads"},
 		{"llama", object{"hidden_act": "gelu"}, `"gelu" is not supported`},
 		{"llama", object{"rope_scaling": object{"rope_type": "spiral"}}, "spiral"},
-		{"llama", object{"quantization_config": object{"quant_method": "fp8"}}, "quantization_config"},
+		{"llama", object{"quantization_config": object{"quant_method": "bitsandbytes"}}, "quantization_config"},
 		{"qwen3moe", object{"num_experts_per_tok": 5}, "num_experts_per_tok"},
 		{"qwen35", object{"layer_types": []string{"linear_attention", "mamba", "linear_attention", "full_attention"}}, "mamba"},
 		{"qwen3", object{"states": object{"kv": "ring"}}, `unknown state kind "ring"`},

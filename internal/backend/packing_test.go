@@ -37,7 +37,7 @@ func TestPolicy(t *testing.T) {
 		"stored two bits":                {Stored, parts{weight.Q2K}, false, Bits8, Bits4Min},
 		"stored floats":                  {Stored, parts{weight.FP8}, false, Bits8, Float8},
 		"stored and expanded":            {Stored, parts{weight.Expanded}, false, Bits8, Bits8},
-		"Q4 keeps a table":               {Q4, parts{weight.NVFP4}, false, Bits4, Table4},
+		"Q4 keeps a table":               {Q4, parts{weight.FP4}, false, Bits4, Table4},
 		"FP8 rounds":                     {FP8, parts{weight.BF16}, false, Bits8, Float8},
 		"FP8 spares a head":              {FP8, parts{weight.BF16}, true, Bits8, Bits8},
 		"stored integers":                {Stored, parts{weight.I64}, false, Bits32, Bits16},

@@ -22,6 +22,7 @@ type Checkpoint struct {
 	Files     fs.FS   // the folder; nil for GGUF
 
 	tensors  tensorSet
+	stored   tensorSet // a folder's tensors before quantised ones are joined
 	metadata *metadata // nil for a folder
 	opened   []io.Closer
 }

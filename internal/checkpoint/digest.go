@@ -17,8 +17,12 @@ func (c *Checkpoint) Digest() (string, error) {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q %v\n", c.Config, c.EndTokens)
 	buffer := make([]byte, sampleBytes)
-	for _, name := range c.Names() {
-		t := c.tensors[name]
+	tensors := c.stored // A sample of a joined tensor may take all of it to be read.
+	if tensors == nil {
+		tensors = c.tensors
+	}
+	for _, name := range tensors.names() {
+		t := tensors[name]
 		fmt.Fprintf(hash, "%q %v %v\n", name, t.Encoding, t.Shape)
 		size := t.Rows() * t.RowBytes()
 		sample := buffer[:min(size, sampleBytes)]

@@ -9,6 +9,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/specdec/specdec/internal/quantised"
 )
 
 const (
@@ -27,6 +29,24 @@ func (c *Checkpoint) readFolder() error {
 	if err := c.readConfig(); err != nil {
 		return err
 	}
+	quantisation, err := quantised.ParseConfig(c.Config)
+	if err != nil {
+		return fmt.Errorf("%s: %w", configFile, describeJSON(err, c.Config))
+	}
+	if err := c.readWeights(); err != nil {
+		return err
+	}
+	if c.stored, err = c.tensors.unwrapped(); err != nil {
+		return err
+	}
+	if c.tensors, err = quantisation.Join(c.stored); err != nil {
+		return err
+	}
+	c.tensors, err = c.tensors.fromMLX()
+	return err
+}
+
+func (c *Checkpoint) readWeights() error {
 	switch {
 	case c.has(weightsFile):
 		return c.readShard(weightsFile)
@@ -77,11 +97,8 @@ func (c *Checkpoint) explainMissingWeights() error {
 
 // settings is the part of config.json and generation_config.json that is common to all architectures.
 type settings struct {
-	EndTokens    json.RawMessage `json:"eos_token_id"`
-	Quantization *struct {
-		Method string `json:"quant_method"`
-	} `json:"quantization_config"`
-	Text *settings `json:"text_config"`
+	EndTokens json.RawMessage `json:"eos_token_id"`
+	Text      *settings       `json:"text_config"`
 }
 
 func (c *Checkpoint) readConfig() (err error) {
@@ -98,9 +115,6 @@ func (c *Checkpoint) readConfig() (err error) {
 func (c *Checkpoint) apply(file string, s *settings) error {
 	if s == nil {
 		return nil
-	}
-	if q := s.Quantization; q != nil {
-		return fmt.Errorf("%s: quantization_config (quant_method %.40q) is not supported; %s", file, q.Method, useUnquantised)
 	}
 	ids, ok := tokenList(s.EndTokens)
 	if !ok {

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/weight"
 )
 
 const (
@@ -78,7 +79,7 @@ func TestBadFoldersAreRefused(t *testing.T) {
 		"config.json: not a JSON object":      withConfig("null"),
 		"config.json: invalid JSON on line 1": withConfig("// mine\n{}"),
 		"config.json: invalid JSON on line 2": withConfig("{\n\"a\": 1,}"),
-		`quant_method "awq"`:                  withConfig(`{"quantization_config":{"quant_method":"awq"}}`),
+		`quant_method "hqq"`:                  withConfig(`{"quantization_config":{"quant_method":"hqq"}}`),
 		"eos_token_id must be":                withConfig(`{"eos_token_id":"</s>"}`),
 		"text_config holds an unexpected":     withConfig(`{"text_config":3}`),
 
@@ -96,7 +97,7 @@ func TestBadFoldersAreRefused(t *testing.T) {
 		"starts at offset 4 instead of 8":  withHeader("[8,12]", "[4,8]"),
 		"starts at offset -4":              withHeader("[8,12]", "[-4,0]"),
 		"lacks a valid dtype":              withHeader("[8,12]", "[8]"),
-		`unsupported dtype "F8_E4M3"`:      withHeader("BF16", "F8_E4M3"),
+		`unsupported dtype "C64"`:          withHeader("BF16", "C64"),
 		"characters that are not printed":  withHeader(`"a"`, `"a\n\u001b[2J"`),
 		"has a name of 5000 bytes":         withHeader(`"a"`, `"`+strings.Repeat("a", 5000)+`"`),
 
@@ -189,7 +190,11 @@ func checkOutcome(t *testing.T, c *Checkpoint, err error, fileBytes int) {
 	require.True(t, json.Valid(c.Config))
 	for _, name := range c.Names() {
 		tensor, _ := c.Tensor(name)
-		require.LessOrEqual(t, tensor.Rows()*tensor.RowBytes(), fileBytes)
+		limit := fileBytes
+		if tensor.Encoding == weight.Expanded || tensor.Encoding == tensor.Encoding.Unpacked() { // These are made of smaller tensors.
+			limit *= 64
+		}
+		require.LessOrEqual(t, tensor.Rows()*tensor.RowBytes(), limit)
 		floats(t, c, name)
 	}
 	if _, _, err := c.Tokenizer(); err != nil {

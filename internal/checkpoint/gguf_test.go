@@ -133,7 +133,7 @@ func TestReadingKeepsNoCopyOfTheWeights(t *testing.T) {
 			stored += tensor.Rows() * tensor.RowBytes()
 		}
 		held := heap()
-		c.tensors = nil
+		c.tensors, c.stored = nil, nil
 		assert.Less(t, held-heap(), stored/4, path)
 	}
 }

@@ -26,6 +26,9 @@ func (c *Checkpoint) Paths() (paths []string) {
 func (c *Checkpoint) Encodings() string {
 	weights, total := map[string]int{}, 0
 	for _, t := range c.tensors {
+		if t.Sorted != nil {
+			t = t.Sorted.Tensor
+		}
 		if len(t.Shape) > 1 {
 			weights[t.Encoding.String()] += t.Rows() * t.Cols()
 			total += t.Rows() * t.Cols()

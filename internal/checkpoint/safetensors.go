@@ -11,7 +11,10 @@ import (
 	"github.com/specdec/specdec/internal/weight"
 )
 
-const useUnquantised = "use the model's F32, F16 or BF16 release, or a GGUF file"
+var safetensorsEncodings = []weight.Encoding{
+	weight.F32, weight.F16, weight.BF16, weight.I64, weight.Bool,
+	weight.I32, weight.U32, weight.I8, weight.U8, weight.E4M3, weight.E5M2, weight.E8M0,
+}
 
 // readSafetensors adds the tensors of one file.
 func readSafetensors(file *io.SectionReader, into tensorSet) error {
@@ -59,12 +62,11 @@ func safetensorsExtent(name string, text []byte) (extent, error) {
 	if json.Unmarshal(text, &entry) != nil || len(entry.Offsets) != 2 {
 		return extent{}, damaged("tensor %q lacks a valid dtype, shape or data_offsets", name)
 	}
-	encodings := []weight.Encoding{weight.F32, weight.F16, weight.BF16, weight.I64, weight.Bool}
-	i := slices.IndexFunc(encodings, func(e weight.Encoding) bool { return e.String() == entry.DType })
+	i := slices.IndexFunc(safetensorsEncodings, func(e weight.Encoding) bool { return e.String() == entry.DType })
 	if i < 0 {
-		return extent{}, fmt.Errorf("tensor %q has the unsupported dtype %.20q; %s", name, entry.DType, useUnquantised)
+		return extent{}, fmt.Errorf("tensor %q has the unsupported dtype %.20q; use the model's BF16 release, or a GGUF file", name, entry.DType)
 	}
-	e, err := newExtent(weight.Tensor{Name: name, Encoding: encodings[i], Shape: entry.Shape}, entry.Offsets[0])
+	e, err := newExtent(weight.Tensor{Name: name, Encoding: safetensorsEncodings[i], Shape: entry.Shape}, entry.Offsets[0])
 	if err == nil && entry.Offsets[1]-e.offset != e.size {
 		err = damaged("tensor %q of shape %v takes %d bytes, but its data_offsets are %v", name, e.Shape, e.size, entry.Offsets)
 	}

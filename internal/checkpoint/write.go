@@ -10,13 +10,13 @@ import (
 	"github.com/specdec/specdec/internal/weight"
 )
 
-// WriteSafetensors streams tensors to one file. Those in GGUF's blocks, which the format lacks, become BF16.
+// WriteSafetensors streams tensors to one file. Quantised ones become BF16.
 func WriteSafetensors(w io.Writer, tensors map[string]weight.Tensor) error {
 	names, offset := slices.Sorted(maps.Keys(tensors)), 0
 	header := map[string]any{"__metadata__": map[string]string{"format": "pt"}}
 	for _, name := range names {
 		t := tensors[name]
-		if t.Encoding.BlockSize() > 1 {
+		if !slices.Contains(safetensorsEncodings, t.Encoding) {
 			t.Encoding = weight.BF16
 		}
 		end := offset + t.Rows()*t.RowBytes()
@@ -38,7 +38,7 @@ func WriteSafetensors(w io.Writer, tensors map[string]weight.Tensor) error {
 }
 
 func writeTensor(w io.Writer, t weight.Tensor) error {
-	if t.Encoding.BlockSize() == 1 {
+	if slices.Contains(safetensorsEncodings, t.Encoding) {
 		size := int64(t.Rows() * t.RowBytes())
 		_, err := io.CopyN(w, io.NewSectionReader(t.Data, 0, size), size)
 		return err

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/specdec/specdec/internal/nn/load"
+	"github.com/specdec/specdec/internal/quantised"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/models/llama"
 	"github.com/specdec/specdec/models/qwen3"
@@ -39,8 +40,13 @@ func Load(source *models.Source) (Model, error) {
 
 // Check refuses a config.json that Load would, so that its weights need not be downloaded.
 func Check(config []byte) error {
-	_, err := find(config)
-	return err
+	if _, err := find(config); err != nil {
+		return err
+	}
+	if _, err := quantised.ParseConfig(config); err != nil {
+		return fmt.Errorf("config.json: %w", err)
+	}
+	return nil
 }
 
 // IsBlockDrafter reports whether a config.json is a block drafter's, though its model_type may be a target's.

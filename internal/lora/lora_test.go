@@ -95,7 +95,7 @@ func editTensors(t *testing.T, dir string, edit func(lora.Tensors)) {
 	defer c.Close()
 	tensors := lora.Tensors{}
 	for _, name := range c.Names() {
-		tensors[name], _ = c.Tensor(name)
+		tensors["base_model.model."+name], _ = c.Tensor(name) // Opening a model removes this prefix.
 	}
 	edit(tensors)
 	var file bytes.Buffer

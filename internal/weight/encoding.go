@@ -59,7 +59,7 @@ const (
 // joins with PutUnpacked. Min means that zero is not the middle level.
 const (
 	FP8 Encoding = firstUnpacked + iota
-	NVFP4
+	FP4          // NVFP4 or MXFP4
 	Int4
 	Int4Min
 	Int5Min
@@ -128,7 +128,7 @@ var encodings = [...]layout{
 	MXFP4:  blocks("MXFP4", 32, 17, unpackMXFP4, Scheme{Bits: 4, Table: &tableFP4}),
 
 	FP8:     joined("FP8", Scheme{Bits: 8, Float: true}),
-	NVFP4:   joined("NVFP4", Scheme{Bits: 4, Split: true, Table: &tableFP4}),
+	FP4:     joined("FP4", Scheme{Bits: 4, Split: true, Table: &tableFP4}),
 	Int4:    joined("INT4", Scheme{Bits: 4}),
 	Int4Min: joined("asymmetric INT4", Scheme{Bits: 4, Minima: true}),
 	Int5Min: joined("asymmetric INT5", Scheme{Bits: 5, Minima: true}),

@@ -34,7 +34,7 @@ var promises = map[weight.Encoding]promise{
 	weight.IQ2XXS: {5, termsRounded}, weight.IQ2XS: {5, termsRounded}, weight.IQ2S: {5, termsRounded},
 	weight.IQ3XXS: {5, termsRounded}, weight.IQ3S: {5, termsRounded},
 	weight.IQ4NL: {5, 0}, weight.IQ4XS: {5, termsRounded}, weight.MXFP4: {5, 0},
-	weight.FP8: {8.5, 0.01}, weight.NVFP4: {5, 0}, weight.Int4: {4.5, 0}, weight.Int4Min: {5, termsRounded},
+	weight.FP8: {8.5, 0.01}, weight.FP4: {5, 0}, weight.Int4: {4.5, 0}, weight.Int4Min: {5, termsRounded},
 	weight.Int5Min: {6, termsRounded}, weight.Int6Min: {7, termsRounded}, weight.Int8: {8.5, 0}, weight.Int8Min: {9, toBytes},
 }
 

@@ -4,7 +4,9 @@ import (
 	"flag"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,6 +19,8 @@ import (
 var (
 	modelName = flag.String("model", "HuggingFaceTB/SmolLM2-360M-Instruct", "the model of BenchmarkDivergence")
 	textFile  = flag.String("text", "", "the text of BenchmarkDivergence")
+	chunks    = flag.Int("chunks", math.MaxInt32, "the most chunks of that text to score")
+	files     = flag.String("files", "", "quantised forms of the model, separated by commas, to score in place of q8 and q4")
 )
 
 // As in llama-perplexity, a text is cut into chunks, and the second half of each is scored but for its last token.
@@ -29,30 +33,37 @@ func BenchmarkDivergence(b *testing.B) {
 	}
 	text, err := os.ReadFile(*textFile)
 	require.NoError(b, err)
-	open := func(quant models.Quant) *specdec.Model {
-		model, err := specdec.OpenModel(b.Context(), *modelName, specdec.Options{Quant: quant})
+	var tokens []int32
+	predictions := func(name string, quant models.Quant) (logits [][]float32) {
+		model, err := specdec.OpenModel(b.Context(), name, specdec.Options{Quant: quant})
 		require.NoError(b, err)
-		b.Cleanup(func() { require.NoError(b, model.Close()) })
-		return model
-	}
-	base, others := open(models.BF16), []*specdec.Model{open(models.Q8), open(models.Q4)}
-	tokens, vocabulary := base.Tokenizer.Encode(string(text)), base.Target.Info().Vocabulary
-	sums, scored := make([]float64, len(others)), 0
-	for ; len(tokens) >= chunkTokens; tokens = tokens[chunkTokens:] {
-		want := predict(b, base.Target, tokens)
-		scored += len(want) / vocabulary
-		for i, other := range others {
-			got := predict(b, other.Target, tokens)
-			for row := 0; row < len(want); row += vocabulary {
-				sums[i] += divergence(want[row:row+vocabulary], got[row:row+vocabulary])
-			}
+		defer model.Close()
+		if tokens == nil {
+			tokens = model.Tokenizer.Encode(string(text))
 		}
+		for i := range min(*chunks, len(tokens)/chunkTokens) {
+			logits = slices.AppendSeq(logits, slices.Chunk(predict(b, model.Target, tokens[i*chunkTokens:]), model.Target.Info().Vocabulary))
+		}
+		return logits
 	}
-	require.Positive(b, scored, "the text is shorter than a chunk")
+	want := predictions(*modelName, models.BF16)
+	require.NotEmpty(b, want, "the text is shorter than a chunk")
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(scored), "positions")
-	for i, other := range others {
-		b.ReportMetric(1000*sums[i]/float64(scored), string(other.Quant)+"-millinats")
+	b.ReportMetric(float64(len(want)), "positions")
+	report := func(label string, got [][]float32) {
+		var sum float64
+		for i := range want {
+			sum += divergence(want[i], got[i])
+		}
+		b.ReportMetric(1000*sum/float64(len(want)), label+"-millinats")
+	}
+	if *files == "" {
+		report("q8", predictions(*modelName, models.Q8))
+		report("q4", predictions(*modelName, models.Q4))
+		return
+	}
+	for file := range strings.SplitSeq(*files, ",") {
+		report(filepath.Base(file), predictions(file, models.Stored))
 	}
 }
 
@@ -69,7 +80,7 @@ func predict(b *testing.B, model target.Target, tokens []int32) []float32 {
 	}
 	out, err := model.Forward(b.Context(), pass)
 	require.NoError(b, err)
-	return out.Logits
+	return slices.Clone(out.Logits)
 }
 
 // divergence is KL(softmax(p) ‖ softmax(q)).

@@ -132,7 +132,7 @@ func (l *Loader) IgnoreIf(test func(name string) bool) {
 // means that the checkpoint computes something that we do not.
 func (l *Loader) Finish() error {
 	for _, name := range l.Tensors.Names() {
-		if !l.used[name] {
+		if !l.used[name] && !l.isZeroBias(name) {
 			l.Fail(fmt.Errorf("tensor %s is unused: config.json does not match it, or this variant is not supported", name))
 		}
 	}
@@ -141,6 +141,16 @@ func (l *Loader) Finish() error {
 		l.Free()
 	}
 	return l.err
+}
+
+// isZeroBias recognises what GPTQ's tools write for a layer that has no bias.
+func (l *Loader) isZeroBias(name string) bool {
+	t, _ := l.Tensors.Tensor(name)
+	if l.Failed() || !strings.HasSuffix(name, ".bias") {
+		return false
+	}
+	values, err := t.Floats()
+	return err == nil && !slices.ContainsFunc(values, func(value float32) bool { return value != 0 })
 }
 
 // Bytes is the size of the loaded matrices.
