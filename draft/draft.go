@@ -39,6 +39,8 @@ type Info struct {
 	Ranks int
 	// Remembers is whether its guesses depend on earlier requests. Its sessions must then be Scoped.
 	Remembers bool
+	// Stepwise is whether each level of a tree takes another pass, so that a draft costs less with fewer Request.Levels.
+	Stepwise bool
 	// Footprints describe the memory of a session, unless that is slight.
 	Footprints []cache.Footprint
 }
@@ -68,6 +70,8 @@ type Request struct {
 	Position int
 	// Guesses is the most that will be verified, and Depth the longest path worth proposing. More are cut off.
 	Guesses, Depth int
+	// Levels, if not 0, is how many passes of a Stepwise drafter should pay. Guesses that cost nothing may go deeper.
+	Levels int
 	// Branch is whether a tree is welcome. Otherwise only a chain is verified.
 	Branch bool
 	// Noise is how the target will sample.

@@ -1,6 +1,7 @@
 package decode
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -24,6 +25,7 @@ type simulation struct {
 	drafting func(requests []draft.Request, unseen int) float64
 	// right is the chance that the drafter's first choice for a position is right, and claimed what it says.
 	right, claimed func(position int) float64
+	stepwise       bool
 
 	clock  time.Time
 	unseen int // tokens committed since the last draft
@@ -43,7 +45,9 @@ func (z zeros) Forward(_ context.Context, pass target.Pass) (target.Output, erro
 	return target.Output{Logits: make([]float32, 3*len(pass.Logits))}, nil
 }
 
-func (s *simulation) Info() draft.Info                   { return draft.Info{Name: "simulated", Block: 16} }
+func (s *simulation) Info() draft.Info {
+	return draft.Info{Name: "simulated", Block: 16, Stepwise: s.stepwise}
+}
 func (s *simulation) NewSession() (draft.Session, error) { return s, nil }
 func (s *simulation) Close()                             {}
 
@@ -81,7 +85,7 @@ type candidate struct {
 
 // children gives the second choice 40% of what the first leaves.
 func (s *simulation) children(frontier []candidate, r draft.Request, parent draft.Node, index, depth int) []candidate {
-	if depth > min(r.Depth, 15) {
+	if depth > min(r.Depth, cmp.Or(r.Levels, 15)) {
 		return frontier
 	}
 	position := r.Position + depth

@@ -85,6 +85,9 @@ func New(c Config) (*Loop, error) {
 			return nil, fmt.Errorf("drafter %s wants the %d best tokens of each row, but the limit is %d", l.DraftInfo.Name, ranks, draft.MaxRanks)
 		}
 		l.speculator.controller.Improves = l.DraftInfo.Ranks > 0
+		if l.DraftInfo.Stepwise {
+			l.speculator.controller.MostLevels = l.DraftInfo.Block - 1
+		}
 		l.speculator.standIn, _ = c.Drafter.(StandIn)
 	}
 	l.executor = exec.New(c.Target)

@@ -27,6 +27,8 @@ const (
 type Controller struct {
 	// Improves is whether the drafter learns while it rests, so that a verdict on it goes out of date.
 	Improves bool
+	// MostLevels is the deepest tree of a drafter that takes a pass for each level, and 0 for any other.
+	MostLevels int
 
 	odds odds
 	// Costs are in units of pace, which follows what slows all sizes alike: a longer context, a busy machine.
@@ -36,6 +38,7 @@ type Controller struct {
 	// overhead is what else a round with guesses costs beyond a plain one.
 	overhead float64
 	history  history
+	depth    depth
 
 	round, drafts int
 	rest          int // rounds until the next draft
@@ -79,7 +82,7 @@ func (c *Controller) Guesses(sequences int, prefill bool) int {
 	if c.pace == 0 {
 		affordable = c.width
 	}
-	return max(3, int(c.width+min(c.width, affordable))+1)
+	return max(3, c.depth.levels, int(c.width+min(c.width, affordable))+1)
 }
 
 // noteWidth follows a lone sequence's widest recent cut, and a batch's mean one.
@@ -113,6 +116,7 @@ func (c *Controller) Cut(keep []int, trees []*draft.Tree, fixed, room int, draft
 		keep[tree]++
 	}
 	c.noteWidth(float64(c.plan.guesses) / float64(len(trees)))
+	c.priceLevels(trees, keep)
 	c.drafts++
 	c.plan.drafting, c.plan.open = drafting.Seconds(), true
 }
