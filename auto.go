@@ -33,6 +33,8 @@ func (m *Model) openAuto(ctx context.Context, options Options) (draft.Drafter, e
 		{kind: "drafting with %s, which was adapted to this model", open: m.openAdapted},
 		{kind: "drafting with %s", open: m.openCatalogued},
 		{kind: "drafting with %s", open: m.openPublished},
+		{kind: "drafting with the model's own %s head", open: m.openOwnHead},
+		{kind: "drafting with %s", open: m.openEagle3},
 		{kind: "drafting with the small model %s", open: m.openSibling, improvable: true},
 	} {
 		drafter, err := c.open(ctx, options)
@@ -101,6 +103,23 @@ func (m *Model) openCatalogued(ctx context.Context, options Options) (draft.Draf
 
 func (m *Model) openPublished(ctx context.Context, options Options) (draft.Drafter, error) {
 	name, found := dflash.Published(cmp.Or(m.Base, m.Name))
+	if !found {
+		return nil, nil
+	}
+	options.Draft = name
+	return m.OpenDrafter(ctx, options)
+}
+
+func (m *Model) openOwnHead(ctx context.Context, options Options) (draft.Drafter, error) {
+	if !m.hasMTP && len(m.headsBeside()) == 0 {
+		return nil, nil
+	}
+	options.Draft = DraftMTP
+	return m.OpenDrafter(ctx, options)
+}
+
+func (m *Model) openEagle3(ctx context.Context, options Options) (draft.Drafter, error) {
+	name, found := known.Eagle3(cmp.Or(m.Base, m.Name))
 	if !found {
 		return nil, nil
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -91,12 +92,13 @@ func onEachState(t *testing.T, seeds uint64, test func(*testing.T, *rand.Rand, *
 	setups := [][2]string{
 		{"qwen3", blockDrafter}, {"qwen3-sliding", "ngram"}, {"qwen35", "recycle"},
 		{"qwen3", "none"}, {"qwen3-sliding", fixture.Dir("qwen3-sliding")}, {"qwen35", fixture.Dir("qwen35")},
+		{"qwen3", eagleDrafter}, {"qwen35", mtpHead},
 	}
 	for seed := range seeds {
-		name, draft := setups[seed%6][0], setups[seed%6][1]
+		name, draft := setups[seed%8][0], setups[seed%8][1]
 		t.Run(fmt.Sprint(seed, name), func(t *testing.T) {
 			card, options := gputest.New(t), specdec.Options{PrefillRows: 48, Quant: models.F32}
-			if options.Device = card.Device(); seed%12 == 8 {
+			if options.Device = card.Device(); seed%16 == 10 {
 				options.Rollback = cache.Reset
 			}
 			test(t, rand.New(rand.NewPCG(seed, 7)), card, openFixture(t, name, options), draft, options)
@@ -106,7 +108,7 @@ func onEachState(t *testing.T, seeds uint64, test func(*testing.T, *rand.Rand, *
 
 func TestABudgetIsKeptAndChangesNoAnswer(t *testing.T) {
 	preemptions := 0
-	onEachState(t, 9, func(t *testing.T, random *rand.Rand, card *gputest.Card, model *specdec.Model, draft string, options specdec.Options) {
+	onEachState(t, 11, func(t *testing.T, random *rand.Rand, card *gputest.Card, model *specdec.Model, draft string, options specdec.Options) {
 		requests := traffic(random, 12)
 		options.StateBytes = newDecoder(t, model, "none", options).Bytes(560) * (10 + random.IntN(15)) / 10
 		d := newDecoder(t, model, draft, options)
@@ -114,7 +116,7 @@ func TestABudgetIsKeptAndChangesNoAnswer(t *testing.T) {
 		results, errs := runAll(t, d, random, requests, func() {
 			require.LessOrEqual(t, d.Usage().Total, options.StateBytes)
 		})
-		if draft != blockDrafter { // Its spare pages are beside the budget.
+		if !strings.HasPrefix(draft, "draft/") { // Their spare pages are beside the budget.
 			assert.LessOrEqual(t, card.PeakBytes(), options.StateBytes+executorBytes)
 		}
 		assert.Zero(t, d.Usage().Running)

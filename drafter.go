@@ -1,6 +1,7 @@
 package specdec
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,8 +21,8 @@ import (
 	"github.com/specdec/specdec/models"
 )
 
-// OpenDrafter loads the drafter that Options.Draft names: a block drafter, or a small model with the same
-// tokenizer. It returns nil for DraftNone. A drafter that does not fit the model is refused with the reason.
+// OpenDrafter loads the drafter that Options.Draft names: a block drafter, an EAGLE-3 drafter, an MTP head, or a
+// small model with the same tokenizer. It returns nil for DraftNone. A drafter that does not fit the model is refused with the reason.
 // The Model closes it.
 func (m *Model) OpenDrafter(ctx context.Context, options Options) (draft.Drafter, error) {
 	options, err := options.withDefaults()
@@ -35,6 +36,8 @@ func (m *Model) OpenDrafter(ctx context.Context, options Options) (draft.Drafter
 		return ngram.New(ngram.Options{}), nil
 	case DraftRecycle:
 		return recycle.New(recycle.Options{}), nil
+	case DraftMTP:
+		return m.openMTP(ctx, options)
 	case DraftAuto:
 		return m.openAuto(ctx, options)
 	}
@@ -42,13 +45,13 @@ func (m *Model) OpenDrafter(ctx context.Context, options Options) (draft.Drafter
 	if err != nil {
 		return nil, err
 	}
-	return m.loadDrafter(snapshot.Name, options, func(o models.Options) (*models.Source, error) {
+	return m.loadDrafter(ctx, snapshot.Name, options, func(o models.Options) (*models.Source, error) {
 		return openInterruptibly(ctx, snapshot.Path, o)
 	})
 }
 
 func checkDrafter(config []byte) error {
-	if family.IsBlockDrafter(config) {
+	if family.IsBlockDrafter(config) || family.IsEagle3(config) {
 		return nil
 	}
 	return family.Check(config)
@@ -60,12 +63,12 @@ func (m *Model) OpenDrafterFS(files fs.FS, options Options) (draft.Drafter, erro
 	if err != nil {
 		return nil, err
 	}
-	return m.loadDrafter(options.Draft, options, func(o models.Options) (*models.Source, error) {
+	return m.loadDrafter(context.Background(), options.Draft, options, func(o models.Options) (*models.Source, error) {
 		return models.OpenFS(files, options.Draft, o)
 	})
 }
 
-func (m *Model) loadDrafter(name string, options Options, open func(models.Options) (*models.Source, error)) (draft.Drafter, error) {
+func (m *Model) loadDrafter(ctx context.Context, name string, options Options, open func(models.Options) (*models.Source, error)) (draft.Drafter, error) {
 	if m.Target == nil {
 		return nil, errNoTarget
 	}
@@ -77,7 +80,7 @@ func (m *Model) loadDrafter(name string, options Options, open func(models.Optio
 	if err := m.ensureDevice(options); err != nil {
 		return nil, err
 	}
-	source, err := open(models.Options{Device: m.Device, Quant: m.Quant, Rollback: options.Rollback})
+	source, err := open(models.Options{Device: m.Device, Quant: cmp.Or(options.DraftQuant, m.Quant), Rollback: options.Rollback})
 	if err != nil {
 		return nil, err
 	}
@@ -92,10 +95,17 @@ func (m *Model) loadDrafter(name string, options Options, open func(models.Optio
 	}
 
 	load := m.loadSmallModel
-	if family.IsBlockDrafter(files.Config) {
+	switch {
+	case family.IsEagle3(files.Config):
+		load = m.loadEagle3
+	case options.DraftLayers != nil:
+		return nil, fmt.Errorf("drafter %s is no EAGLE-3 drafter, so the layers that it reads cannot be set", name)
+	case family.IsBlockDrafter(files.Config):
 		load = m.loadBlockDrafter
+	case name == DraftMTP || family.IsMTPAlone(files):
+		load = m.loadMTP
 	}
-	drafter, err := load(source, options)
+	drafter, err := load(ctx, source, options)
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +138,7 @@ func (m *Model) checkTokenizer(files *checkpoint.Checkpoint) error {
 	return m.Tokenizer.vocabulary.Agrees(theirs)
 }
 
-func (m *Model) loadBlockDrafter(source *models.Source, options Options) (draft.Drafter, error) {
+func (m *Model) loadBlockDrafter(_ context.Context, source *models.Source, options Options) (draft.Drafter, error) {
 	drafter, err := dflash.New(source, m.Target, dflash.Options{Window: options.DraftWindow, Sink: options.DraftSink, Block: options.DraftBlock})
 	if err != nil {
 		return nil, err
@@ -141,7 +151,7 @@ func (m *Model) loadBlockDrafter(source *models.Source, options Options) (draft.
 	return drafter, nil
 }
 
-func (m *Model) loadSmallModel(source *models.Source, _ Options) (draft.Drafter, error) {
+func (m *Model) loadSmallModel(_ context.Context, source *models.Source, _ Options) (draft.Drafter, error) {
 	small, err := family.Load(source)
 	if err != nil {
 		return nil, err

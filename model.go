@@ -39,6 +39,9 @@ type Model struct {
 	Device *target.Device
 	Quant  models.Quant
 
+	path   string // of the checkpoint, which may have an MTP head
+	hasMTP bool
+
 	flags       string // They name this model to the command. Name alone lacks the file, the revision and the adapter.
 	sampling    checkpoint.Sampling
 	samplingErr error // It matters only to those who ask for the model's sampling.
@@ -108,6 +111,7 @@ func (m *Model) load(ctx context.Context, found *location, options Options) erro
 	defer source.Close()
 	files := checkpointOf(source)
 	m.Files, m.Stored = files.Paths(), files.Encodings()
+	m.path, m.hasMTP = found.base.Path, family.HasMTP(files)
 	if m.Digest, err = found.digest(files); err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ type Options struct {
 	Device *target.Device
 	// Threads is for the default device. 0 means every core that the process may use.
 	Threads int
-	// Quant is the format of the weights, the drafter's too. The default is as stored.
+	// Quant is the format of the weights, the drafter's too unless DraftQuant is set. The default is as stored.
 	Quant models.Quant
 	// LoRA is the folder or Hugging Face name of a PEFT adapter, which is merged into the model as it loads.
 	LoRA string
@@ -31,17 +31,23 @@ type Options struct {
 	// ChatTemplate is Jinja source that replaces the model's own.
 	ChatTemplate string
 
-	// Draft is DraftAuto (the default), DraftNone, DraftLookup, DraftRecycle, or a model's name or path.
+	// Draft is DraftAuto (the default), DraftNone, DraftLookup, DraftRecycle, DraftMTP, or a model's name or path.
 	Draft string
 	// Catalog, if set, offers DraftAuto a drafter for the model: its name, and its folder or nil for none. It passes
 	// Progress on to anything that it downloads. bundled.Find, in cmd/specdec/bundled, has this module's own drafters.
 	Catalog func(ctx context.Context, model *Model, progress func(file string, done, total int64)) (name string, files fs.FS, err error)
+	// DraftQuant is the format of the drafter's own weights, if not the model's. It never changes the text.
+	DraftQuant models.Quant
 	// DraftWindow is how many recent positions a block drafter sees; 0 for all.
 	DraftWindow int
 	// DraftSink is how many of the first positions it sees besides its window.
 	DraftSink int
 	// DraftBlock is the block_size at which a block drafter runs; 0 for the one that it was trained for.
+	// For EAGLE-3 and MTP it is the longest chain, anchor included; 0 for 9.
 	DraftBlock int
+	// DraftLayers replaces the target's layers that an EAGLE-3 drafter's config names. Each counts from 0 and stands
+	// for that layer's output.
+	DraftLayers []int
 	// Lookup lets a long match in the text so far join the drafter's trees as one more branch, and continue its guesses.
 	// With DraftAuto it also searches the answers to earlier requests.
 	Lookup bool
@@ -78,6 +84,7 @@ const (
 	DraftNone    = "none"    // plain decoding
 	DraftLookup  = "ngram"   // what followed the same tokens earlier in the text
 	DraftRecycle = "recycle" // what the target has ranked highest after the same tokens, with lookup
+	DraftMTP     = "mtp"     // the multi-token prediction head in the model's own checkpoint
 )
 
 func (o Options) withDefaults() (Options, error) {

@@ -93,11 +93,12 @@ type workbench struct {
 	drafter *rigged
 }
 
-func newWorkbench(tb testing.TB, name string) workbench {
+func newWorkbench(tb testing.TB, name string, setup bench.Setup) workbench {
 	w := workbench{watch: &stopwatch{device: openCard(tb, false)}}
 	shape, err := bench.FindShape(name)
 	require.NoError(tb, err)
-	model, drafter, err := shape.Load(bench.Setup{Options: models.Options{Device: opaque.New[target.Device](backend.NewHandle(w.watch))}})
+	setup.Device = opaque.New[target.Device](backend.NewHandle(w.watch))
+	model, drafter, err := shape.Load(setup)
 	require.NoError(tb, err)
 	w.model = &specdec.Model{Target: model}
 	request := promptOf(benchContext)
@@ -166,7 +167,7 @@ func (w workbench) prefill(tb testing.TB, tokens int) float64 {
 func BenchmarkRounds(b *testing.B) {
 	for _, shape := range []string{"qwen3-8b", "qwen3-4b"} {
 		b.Run(shape, func(b *testing.B) {
-			w := newWorkbench(b, shape)
+			w := newWorkbench(b, shape, bench.Setup{})
 			b.Run("prefill-2048", func(b *testing.B) { b.ReportMetric(w.prefill(b, 2048), "ms") })
 			for _, c := range []struct{ clients, block, tree int }{
 				{1, 1, 0}, {1, 16, 0}, {1, 0, 64}, {8, 1, 0}, {8, 16, 0}, {32, 1, 0}, {32, 8, 0},
@@ -179,6 +180,43 @@ func BenchmarkRounds(b *testing.B) {
 						b.ReportMetric(cost.hostMS, "host-ms/round")
 					}
 				})
+			}
+		})
+	}
+}
+
+// BenchmarkStepwiseRounds gives a round's cost in plain steps, which are pipelined. Run it with -benchtime 1x.
+func BenchmarkStepwiseRounds(b *testing.B) {
+	for _, c := range []struct {
+		shape, kind string
+		quant       models.Quant
+		speculation specdec.Speculation
+	}{
+		{"qwen3-8b", bench.Eagle3, models.BF16, specdec.Speculation{Tree: 60}},
+		{"qwen3.5-27b", bench.MTP, models.Q4, specdec.Speculation{Block: 4}},
+		{"qwen3.5-27b", bench.MTP, models.BF16, specdec.Speculation{Block: 4}},
+	} {
+		b.Run(fmt.Sprint(c.shape, "-", c.quant), func(b *testing.B) {
+			setup := bench.Setup{Options: models.Options{Quant: c.quant}, Kind: c.kind}
+			w := newWorkbench(b, c.shape, setup)
+			plain := w.rounds(b, 1, specdec.Speculation{Block: 1})
+			b.ReportMetric(plain.ms, "ms/step")
+			report := func(name string) {
+				cost := w.rounds(b, 1, c.speculation)
+				b.ReportMetric(cost.ms/plain.ms, name+"steps/round")
+				b.ReportMetric(cost.hostMS, name+"host-ms/round")
+				b.ReportMetric(cost.tokens, name+"tokens/round")
+			}
+			if report(""); c.kind != bench.Eagle3 {
+				return
+			}
+			shape, err := bench.FindShape(c.shape)
+			require.NoError(b, err)
+			for _, setup.DraftQuant = range []models.Quant{models.Q8, models.Q4} {
+				setup.Device = w.watch.handle()
+				w.drafter.Drafter, err = shape.LoadDrafter(w.model.Target, setup)
+				require.NoError(b, err)
+				report(string(setup.DraftQuant) + "-")
 			}
 		})
 	}

@@ -34,7 +34,12 @@ func TestReplayGivesTheLiveCountsForEveryKindOfDrafter(t *testing.T) {
 	model, err := specdec.OpenModel(t.Context(), fixture.Dir("qwen3"), specdec.Options{Threads: 1})
 	require.NoError(t, err)
 	defer model.Close()
+	hybrid, err := specdec.OpenModel(t.Context(), fixture.Dir("qwen35"), specdec.Options{Threads: 1})
+	require.NoError(t, err)
+	defer hybrid.Close()
 	for name, options := range map[string]specdec.Options{
+		"eagle3":           {Draft: "../draft/stepwise/testdata/deepspec"},
+		"mtp":              {Draft: "../draft/stepwise/testdata/mtp"},
 		"lookup":           {Draft: specdec.DraftLookup},
 		"standalone":       {Draft: fixture.Dir("qwen3")},
 		"dflash":           {Draft: block("zlab")},
@@ -43,6 +48,10 @@ func TestReplayGivesTheLiveCountsForEveryKindOfDrafter(t *testing.T) {
 		"dflash2":          {Draft: block("zlab-dflash2")},
 		"dspark":           {Draft: block("deepspec-dspark")},
 	} {
+		model := model
+		if name == "mtp" {
+			model = hybrid
+		}
 		drafter, err := model.OpenDrafter(t.Context(), options)
 		require.NoError(t, err)
 		for _, sampling := range []specdec.Sampling{{}, {Temperature: 6, TopK: 250, Seed: 2}} {

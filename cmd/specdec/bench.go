@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/specdec/specdec"
@@ -20,7 +21,10 @@ type benchCmd struct {
 	Runs    int         `default:"5" help:"How many runs each median is of."`
 	JSON    bool        `name:"json" help:"Print one object."`
 	Model   modelFlags  `embed:""`
-	Draft   string      `group:"Speculation" default:"auto" help:"The drafter to time: auto, none, or with --model a name or path."`
+	Draft   string      `group:"Speculation" default:"auto" help:"The drafter to time: auto or none; with --shape also eagle3 or mtp; with --model also mtp, a name or a path."`
+	Block   int         `group:"Speculation" placeholder:"N" help:"The drafter's block, if not its own."`
+	Tree    int         `group:"Speculation" placeholder:"N" help:"Draft trees of N rows in place of chains."`
+	Round   bool        `group:"Speculation" help:"Also time whole rounds: a draft, the pass that verifies it, and the commits."`
 	Window  windowFlags `embed:""`
 }
 
@@ -31,6 +35,7 @@ Shapes: ` + strings.Join(bench.ShapeNames(), ", ") + `
 
 Examples:
   specdec bench --shape qwen3-4b --quant q8 --rows 1,16 --prefill 128
+  specdec bench --shape qwen3-8b --draft eagle3 --tree 60 --round
   specdec bench --model ./model.gguf --rows 1,4,16,64 --context 4096 --json`
 }
 
@@ -45,15 +50,18 @@ func (b *benchCmd) Validate() error {
 			return err
 		case b.Model.Model != defaultModel:
 			return errors.New("give --shape or --model, not both")
-		case b.Draft != specdec.DraftAuto && b.Draft != specdec.DraftNone:
-			return errors.New("--shape has its own drafter, so --draft must be auto or none")
+		case !slices.Contains([]string{specdec.DraftAuto, specdec.DraftNone, bench.Eagle3, bench.MTP}, b.Draft):
+			return errors.New("--shape has its own drafter, so --draft must be auto or none, or else eagle3 or mtp")
 		}
 	}
 	return b.options().Check()
 }
 
 func (b *benchCmd) options() bench.Options {
-	return bench.Options{Rows: b.Rows, Context: b.Context, Prefill: b.Prefill, Runs: b.Runs, Rollback: cache.Policy(b.Model.Rollback)}
+	return bench.Options{
+		Rows: b.Rows, Context: b.Context, Prefill: b.Prefill, Runs: b.Runs, Rollback: cache.Policy(b.Model.Rollback),
+		Tree: b.Tree, Round: b.Round,
+	}
 }
 
 func (b *benchCmd) Run(ctx context.Context, c *console) error {
@@ -79,6 +87,7 @@ func (b *benchCmd) measureModel(ctx context.Context, c *console) (*bench.Report,
 	}
 	defer model.Close()
 	options := b.options()
+	model.options.DraftBlock = b.Block
 	if options.Drafter, err = model.openDrafter(ctx, b.Draft, b.Window, false); err != nil {
 		return nil, err
 	}
@@ -97,8 +106,11 @@ func (b *benchCmd) measureShape(ctx context.Context, c *console) (*bench.Report,
 	defer device.Close()
 	setup := bench.Setup{
 		Options: models.Options{Device: device, Quant: models.Quant(b.Model.Quant)},
-		NoDraft: b.Draft == specdec.DraftNone,
+		NoDraft: b.Draft == specdec.DraftNone, DraftQuant: models.Quant(b.Window.DraftQuant),
 	}
-	setup.Draft.Window, setup.Draft.Sink = b.Window.DraftWindow, b.Window.DraftSink
+	if b.Draft == bench.Eagle3 || b.Draft == bench.MTP {
+		setup.Kind = b.Draft
+	}
+	setup.Draft.Window, setup.Draft.Sink, setup.Draft.Block = b.Window.DraftWindow, b.Window.DraftSink, b.Block
 	return shape.Run(ctx, setup, b.options())
 }

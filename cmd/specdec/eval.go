@@ -152,7 +152,7 @@ func (e *evalCmd) openDrafter(ctx context.Context, model *loaded, name string) (
 		return eval.OpenGuesses(path)
 	}
 	drafter, err := model.openDrafter(ctx, name, e.Window, false)
-	if err != nil || drafter == nil || len(drafter.Info().Layers) == 0 {
+	if err != nil || drafter == nil || drafter.Info().Digest == "" || len(drafter.Info().Layers) == 0 && e.Window.DraftQuant == "" {
 		return drafter, err
 	}
 	// The window changes the counts, so a resumed run must have the same.
@@ -162,6 +162,12 @@ func (e *evalCmd) openDrafter(ctx context.Context, model *loaded, name string) (
 	}
 	if e.Window.DraftSink > 0 {
 		info.Digest += fmt.Sprint(" sink ", e.Window.DraftSink)
+	}
+	if e.Window.DraftQuant != "" {
+		info.Digest += " in " + e.Window.DraftQuant
+	}
+	if e.Window.DraftLayers != nil {
+		info.Digest += fmt.Sprint(" layers ", e.Window.DraftLayers)
 	}
 	return windowed{drafter, info}, nil
 }

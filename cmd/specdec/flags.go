@@ -28,10 +28,12 @@ func (f *modelFlags) Validate() error {
 	return nil
 }
 
-// windowFlags say how much of the text a block drafter sees.
+// windowFlags say how a drafter is loaded, and what it sees.
 type windowFlags struct {
-	DraftWindow int `group:"Speculation" placeholder:"N" help:"Recent positions that a block drafter sees; 0 for all."`
-	DraftSink   int `group:"Speculation" placeholder:"N" help:"First positions that it sees besides the window."`
+	DraftWindow int    `group:"Speculation" placeholder:"N" help:"Recent positions that a block drafter sees; 0 for all."`
+	DraftSink   int    `group:"Speculation" placeholder:"N" help:"First positions that it sees besides the window."`
+	DraftQuant  string `group:"Speculation" default:"" enum:",f32,bf16,fp8,q8,q4" placeholder:"FORMAT" help:"The format of the drafter's own weights, if not that of --quant."`
+	DraftLayers []int  `group:"Speculation" placeholder:"A,B,C" help:"The layers, from 0, whose outputs an EAGLE-3 drafter reads, in place of its config's."`
 }
 
 func (f *windowFlags) Validate() error {
@@ -43,7 +45,7 @@ func (f *windowFlags) Validate() error {
 
 // draftFlags choose one drafter and its setting.
 type draftFlags struct {
-	Draft  string      `group:"Speculation" default:"auto" help:"auto, none, ngram, recycle, or a drafter's name or path."`
+	Draft  string      `group:"Speculation" default:"auto" help:"auto, none, ngram, recycle, mtp, or a drafter's name or path."`
 	Block  *int        `group:"Speculation" placeholder:"N" help:"Verify chains of N rows, anchor included, and switch the controller off."`
 	Tree   *int        `group:"Speculation" placeholder:"N" help:"Verify trees of N rows, likewise; 0 for chains."`
 	Window windowFlags `embed:""`
@@ -52,7 +54,7 @@ type draftFlags struct {
 func (f *draftFlags) Validate() error {
 	switch {
 	case f.Draft == "":
-		return errors.New("--draft is empty: use auto, none, ngram, recycle, or a drafter's name or path")
+		return errors.New("--draft is empty: use auto, none, ngram, recycle, mtp, or a drafter's name or path")
 	case f.Block != nil && *f.Block == 0:
 		return errors.New("--block counts the anchor, so it must be 1 or more")
 	}

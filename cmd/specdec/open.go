@@ -62,8 +62,8 @@ func (l *loaded) Close() error { return errors.Join(l.Model.Close(), l.Device.Cl
 // openDrafter loads a value of --draft. It returns nil for none.
 func (l *loaded) openDrafter(ctx context.Context, name string, window windowFlags, lookup bool) (draft.Drafter, error) {
 	options := l.options
-	options.Draft, options.Lookup = name, lookup
-	options.DraftWindow, options.DraftSink = window.DraftWindow, window.DraftSink
+	options.Draft, options.Lookup, options.DraftQuant = name, lookup, models.Quant(window.DraftQuant)
+	options.DraftWindow, options.DraftSink, options.DraftLayers = window.DraftWindow, window.DraftSink, window.DraftLayers
 	return l.OpenDrafter(ctx, options)
 }
 

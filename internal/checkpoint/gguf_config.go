@@ -29,6 +29,7 @@ var architectures = map[string]struct {
 	"qwen35":    {"qwen3_5_text", "Qwen3_5ForCausalLM", (*translation).completeHybrid},
 	"qwen35moe": {"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", (*translation).completeHybridExperts},
 	"dflash":    {"qwen3", "DFlashDraftModel", (*translation).completeDrafter},
+	"eagle3":    {"llama", "Eagle3DraftModel", (*translation).completeEagle},
 }
 
 // A translation turns a GGUF model back into the checkpoint that it was converted from.

@@ -90,12 +90,16 @@ func (t *translation) rename(stored string) string {
 		return ""
 	}
 	prefix := "model."
-	if t.architecture == "dflash" || stem == "output" {
+	if t.architecture == "dflash" || t.architecture == "eagle3" || stem == "output" {
 		prefix = ""
 	}
 	layer, err := strconv.Atoi(parts[1])
 	inLayer := fmt.Sprint(prefix, "layers.", layer, ".")
 	switch {
+	case t.architecture == "eagle3" && err != nil:
+		return cmp.Or(under(prefix, eagleNames), under(prefix, outerNames))
+	case t.architecture == "eagle3":
+		return cmp.Or(under(inLayer, eagleNames), under(inLayer, layerNames))
 	case err != nil:
 		return under(prefix, outerNames)
 	case layer >= t.layers && layer < t.layers+t.extraLayers:
@@ -135,7 +139,7 @@ func (t *translation) translateTensors(into tensorSet) error {
 func (t *translation) restoreLayout(tensor weight.Tensor) (weight.Tensor, error) {
 	name := tensor.Name
 	switch {
-	case t.architecture == "llama" && (strings.Contains(name, ".q_proj.") || strings.Contains(name, ".k_proj.")):
+	case (t.architecture == "llama" || t.architecture == "eagle3") && (strings.Contains(name, ".q_proj.") || strings.Contains(name, ".k_proj.")):
 		return splitPairs(tensor, t.headSize)
 	case name == "d2t":
 		return idsToOffsets(tensor)

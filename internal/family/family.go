@@ -2,12 +2,9 @@
 package family
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
 
 	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/internal/quantised"
@@ -49,21 +46,8 @@ func Check(config []byte) error {
 	return nil
 }
 
-// IsBlockDrafter reports whether a config.json is a block drafter's, though its model_type may be a target's.
-func IsBlockDrafter(config []byte) bool {
-	var c struct {
-		Architectures []string        `json:"architectures"`
-		DFlash        json.RawMessage `json:"dflash_config"`
-		Speculators   string          `json:"speculators_model_type"`
-	}
-	_ = json.Unmarshal(config, &c) // a broken config is reported when it is loaded
-	return c.DFlash != nil || c.Speculators != "" || slices.ContainsFunc(c.Architectures, func(name string) bool {
-		return strings.Contains(name, "DFlash") || strings.Contains(name, "DSpark")
-	})
-}
-
 func find(config []byte) (loader, error) {
-	if IsBlockDrafter(config) {
+	if IsBlockDrafter(config) || IsEagle3(config) {
 		return nil, errors.New("this is a drafter: give it as the draft model, and its target as the model")
 	}
 	switch modelType := load.ModelType(config); modelType {

@@ -74,6 +74,33 @@ func Published() []Pair {
 	}
 }
 
+// Eagle3 names a published EAGLE-3 drafter for a copy of a model, from the lists of speculators, DeepSpec and SafeAILab.
+func Eagle3(model string) (drafter string, found bool) {
+	for _, pair := range []Pair{
+		{Target: "meta-llama/Llama-3.1-8B-Instruct", Drafter: "RedHatAI/Llama-3.1-8B-Instruct-speculator.eagle3"},
+		{Target: "meta-llama/Llama-3.3-70B-Instruct", Drafter: "RedHatAI/Llama-3.3-70B-Instruct-speculator.eagle3"},
+		{Target: "deepseek-ai/DeepSeek-R1-Distill-Llama-8B", Drafter: "yuhuili/EAGLE3-DeepSeek-R1-Distill-LLaMA-8B"},
+		{Target: "Qwen/Qwen3-1.7B", Drafter: "AngelSlim/Qwen3-1.7B_eagle3"},
+		{Target: "Qwen/Qwen3-4B", Drafter: "deepseek-ai/eagle3_qwen3_4b_ttt7"},
+		{Target: "Qwen/Qwen3-8B", Drafter: "RedHatAI/Qwen3-8B-speculator.eagle3"},
+		{Target: "Qwen/Qwen3-14B", Drafter: "RedHatAI/Qwen3-14B-speculator.eagle3"},
+		{Target: "Qwen/Qwen3-32B", Drafter: "RedHatAI/Qwen3-32B-speculator.eagle3"},
+		{Target: "Qwen/Qwen3-30B-A3B", Drafter: "AngelSlim/Qwen3-a3B_eagle3"},
+		{Target: "Qwen/Qwen3-30B-A3B-Instruct-2507", Drafter: "RedHatAI/Qwen3-30B-A3B-Instruct-2507-speculator.eagle3"},
+		{Target: "Qwen/Qwen3-235B-A22B", Drafter: "RedHatAI/Qwen3-235B-A22B-speculator.eagle3"},
+		{Target: "Qwen/Qwen3-235B-A22B-Instruct-2507", Drafter: "RedHatAI/Qwen3-235B-A22B-Instruct-2507-speculator.eagle3"},
+		{Target: "openai/gpt-oss-20b", Drafter: "RedHatAI/gpt-oss-20b-speculator.eagle3"},
+		{Target: "openai/gpt-oss-120b", Drafter: "RedHatAI/gpt-oss-120b-speculator.eagle3"},
+		{Target: "google/gemma-4-26B-A4B-it", Drafter: "RedHatAI/gemma-4-26B-A4B-it-speculator.eagle3"},
+		{Target: "google/gemma-4-31B-it", Drafter: "RedHatAI/gemma-4-31B-it-speculator.eagle3"},
+	} {
+		if IsCopy(model, pair.Target) {
+			return pair.Drafter, true
+		}
+	}
+	return "", false
+}
+
 // Donor picks the published pair to adapt for a target: one of its own shape, as a fine-tune has, or else the
 // smallest with its vocabulary.
 func Donor(t target.Info) (donor Pair, found bool) {

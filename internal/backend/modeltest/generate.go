@@ -1,10 +1,11 @@
 package modeltest
 
 import (
+	"cmp"
 	"context"
-	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -77,21 +78,18 @@ func (o *oracle) Propose(_ context.Context, requests []draft.Request) error {
 	return nil
 }
 
-// drafterDir has a small drafter of each dialect, for the checkpoint qwen3.
-func drafterDir() string {
-	return filepath.Join(fixture.Dir(""), "..", "..", "..", "draft", "dflash", "testdata")
-}
+// drafterDir has the packages whose testdata has a small drafter of each dialect.
+func drafterDir() string { return filepath.Join(fixture.Dir(""), "..", "..", "..", "draft") }
 
 func drafters(t *testing.T, small bool) (names []string) {
 	if small {
-		return []string{"zlab-sliding", "zlab-dflash2", "speculators-dspark"}
+		return []string{"dflash/zlab-sliding", "dflash/zlab-dflash2", "dflash/speculators-dspark", "stepwise/speculators-3.1", "stepwise/mtp"}
 	}
-	entries, err := os.ReadDir(drafterDir())
+	configs, err := filepath.Glob(filepath.Join(drafterDir(), "*", "testdata", "*", "config.json"))
 	require.NoError(t, err)
-	for _, entry := range entries {
-		if _, err := os.Stat(filepath.Join(drafterDir(), entry.Name(), "config.json")); err == nil {
-			names = append(names, entry.Name())
-		}
+	for _, config := range configs {
+		parts := strings.Split(filepath.ToSlash(config), "/")
+		names = append(names, parts[len(parts)-4]+"/"+parts[len(parts)-2])
 	}
 	require.NotEmpty(t, names)
 	return names
@@ -115,8 +113,9 @@ func (r *recorder) Propose(ctx context.Context, requests []draft.Request) error 
 // compareDrafts relies on the CPU's drafts being tested against each dialect's own implementation.
 func compareDrafts(t *testing.T, device *target.Device, name string) {
 	record := func(device *target.Device) *recorder {
-		model := openModel(t, device, "qwen3", models.F32)
-		drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Draft: filepath.Join(drafterDir(), name), Quant: models.F32})
+		kind, dialect, _ := strings.Cut(name, "/")
+		model := openModel(t, device, cmp.Or(map[string]string{"mtp": "qwen35", "mtp-moe": "qwen35moe"}[dialect], "qwen3"), models.F32)
+		drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Draft: filepath.Join(drafterDir(), kind, "testdata", dialect)})
 		require.NoError(t, err)
 		r := &recorder{Drafter: drafter}
 		generate(t, model, r, specdec.Request{Tokens: []int32{5, 81, 17, 230, 9}, MaxTokens: 5, Speculation: specdec.Speculation{Tree: 6}})

@@ -19,7 +19,7 @@ import (
 
 var quants = map[backend.Format]models.Quant{backend.F32: models.F32, backend.BF16: models.BF16, backend.Q8: models.Q8, backend.Q4: models.Q4}
 
-// Run compares every checkpoint with transformers, speculative with plain generation, and every kind of block
+// Run compares every checkpoint with transformers, speculative with plain generation, and every kind of
 // drafter with the CPU, all on one device from open, and then closes it.
 func Run(t *testing.T, open func(testing.TB) backend.Backend, options ...backendtest.Option) {
 	o := conformance.Options{Formats: conformance.Formats()}

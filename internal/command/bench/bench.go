@@ -33,6 +33,9 @@ type Options struct {
 	// Rollback is the model's policy. If its states cannot simply rewind, rejecting half of the widest pass is timed too.
 	Rollback cache.Policy
 	Drafter  draft.Drafter // optional
+	// Tree is the rows of the drafter's trees, or 0 for its longest chain. With Round, whole rounds are timed too.
+	Tree  int
+	Round bool
 }
 
 // Check refuses options that no model could run.
@@ -40,6 +43,8 @@ func (o Options) Check() error {
 	switch {
 	case len(o.Rows) == 0 || slices.Min(o.Rows) < 1 || slices.Max(o.Rows) > MaxRows:
 		return fmt.Errorf("rows must be a list of numbers from 1 to %d, such as 1,16", MaxRows)
+	case o.Tree < 0 || o.Tree == 1 || o.Tree > MaxRows:
+		return fmt.Errorf("tree must be 0, or from 2 to %d rows", MaxRows)
 	case o.Context < 0:
 		return errors.New("context must not be negative")
 	case o.Prefill < 0 || o.Prefill > MaxPrefill:
@@ -53,6 +58,9 @@ func (o Options) Check() error {
 // fits refuses a run that would leave the model's context. Every pass adds to its sequence.
 func (o Options) fits(info target.Info) error {
 	growth := (o.Runs + 1) * (slices.Max(o.Rows) + 2)
+	if o.Round {
+		growth = max(growth, (o.Runs+1+warmRounds)*roundTokens+MaxRows)
+	}
 	if o.Context > info.Context-growth || o.Prefill > info.Context {
 		return fmt.Errorf("the model holds %d positions and these runs add up to %d: lower the context, rows, runs or prefill",
 			info.Context, max(growth, o.Prefill))
@@ -149,9 +157,14 @@ func (b *bench) plan(r *Report) (err error) {
 	if b.Drafter == nil {
 		return nil
 	}
-	r.Draft = &Timing{Rows: b.Drafter.Info().Block}
+	r.Draft = &Timing{Rows: b.roundRows()}
 	propose, err := b.draftTimer()
-	return b.add(&r.Draft.MS, propose, err)
+	if err = b.add(&r.Draft.MS, propose, err); err != nil || !b.Round {
+		return err
+	}
+	r.Round = &Timing{Rows: b.roundRows()}
+	round, err := b.roundTimer()
+	return b.add(&r.Round.MS, round, err)
 }
 
 func (b *bench) add(median *float64, t timer, err error) error {

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -11,37 +12,41 @@ import (
 // roundTokens is how many tokens a drafter takes in before it proposes, about what a round commits.
 const roundTokens = 4
 
-// draftTimer times a drafter's share of a round: taking in the committed tokens, and proposing a whole block.
+// draftTimer times a drafter's share of a round: taking in the committed tokens, and proposing.
 func (b *bench) draftTimer() (timer, error) {
-	session, err := b.Drafter.NewSession()
-	if err != nil {
-		return nil, err
-	}
-	b.cleanups = append(b.cleanups, session.Close)
-	info, position := b.Drafter.Info(), 0
-	for position < b.Context {
-		n := min(b.Context-position, MaxRows)
-		if err := session.Commit(b.randomTokens(position, n)); err != nil {
-			return nil, err
-		}
-		if position += n; b.ctx.Err() != nil {
-			return nil, b.ctx.Err()
-		}
-	}
+	session, err := b.newSession()
+	position := b.Context
 	return func() (time.Duration, error) {
 		tokens, states := b.randomTokens(position, roundTokens)
 		position += roundTokens
-		request := draft.Request{
-			Session: session, Anchor: b.token(position), Position: position,
-			Guesses: info.Block - 1, Depth: info.Block - 1, Tree: &draft.Tree{},
-		}
+		request := b.request(session, position, &draft.Tree{})
 		return b.timed(func() error {
 			if err := session.Commit(tokens, states); err != nil {
 				return err
 			}
 			return b.Drafter.Propose(b.ctx, []draft.Request{request})
 		})
-	}, nil
+	}, err
+}
+
+// newSession returns one that has seen the context.
+func (b *bench) newSession() (draft.Session, error) {
+	session, err := b.Drafter.NewSession()
+	if err != nil {
+		return nil, err
+	}
+	b.cleanups = append(b.cleanups, session.Close)
+	for position := 0; position < b.Context && err == nil; position += MaxRows {
+		err = errors.Join(session.Commit(b.randomTokens(position, min(b.Context-position, MaxRows))), b.ctx.Err())
+	}
+	return session, err
+}
+
+func (b *bench) request(session draft.Session, position int, tree *draft.Tree) draft.Request {
+	return draft.Request{
+		Session: session, Anchor: b.token(position), Position: position,
+		Guesses: b.roundRows() - 1, Depth: b.Drafter.Info().Block - 1, Branch: b.Tree > 0, Tree: tree,
+	}
 }
 
 // randomTokens makes up n tokens and the captures that the drafter wants of them.

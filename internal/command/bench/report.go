@@ -23,6 +23,7 @@ type Report struct {
 	Passes   []Timing  `json:"passes"`
 	Prefill  *Timing   `json:"prefill,omitempty"`
 	Draft    *Timing   `json:"draft,omitempty"`
+	Round    *Timing   `json:"round,omitempty"`
 	Rollback *Rollback `json:"rollback,omitempty"`
 }
 
@@ -85,6 +86,9 @@ func (r *Report) String() string {
 	}
 	if r.Draft != nil {
 		line("draft", *r.Draft, "")
+	}
+	if r.Round != nil {
+		line("round", *r.Round, "")
 	}
 	if r.Prefill != nil {
 		line("prefill", *r.Prefill, "")

@@ -1,15 +1,20 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/dflash"
+	"github.com/specdec/specdec/draft/stepwise"
 	"github.com/specdec/specdec/internal/family"
 	"github.com/specdec/specdec/models"
+	"github.com/specdec/specdec/target"
 )
 
 type config = map[string]any
@@ -101,7 +106,11 @@ func FindShape(name string) (Shape, error) {
 type Setup struct {
 	models.Options
 	NoDraft bool
-	Draft   dflash.Options
+	// Kind is Eagle3 or MTP for such a drafter in place of the block drafter.
+	Kind  string
+	Draft dflash.Options
+	// DraftQuant is the format of the drafter, if not the model's.
+	DraftQuant models.Quant
 }
 
 // Run times random weights of the shape, and of its drafter.
@@ -119,23 +128,51 @@ func (s Shape) Run(ctx context.Context, setup Setup, options Options) (*Report, 
 	return Run(ctx, s.name, model, options)
 }
 
+// The kinds of drafter that a shape can have besides its block drafter.
+const Eagle3, MTP = "eagle3", "mtp"
+
+// A Drafter is one that has weights to free.
+type Drafter interface {
+	draft.Drafter
+	io.Closer
+}
+
 // Load makes the model with random weights, and its drafter unless there is to be none.
-func (s Shape) Load(setup Setup) (family.Model, *dflash.Drafter, error) {
+func (s Shape) Load(setup Setup) (family.Model, Drafter, error) {
 	source, err := randomSource(s.name, s.target, setup.Options)
 	if err != nil {
 		return nil, nil, err
 	}
 	model, err := family.Load(source)
-	if err != nil || s.drafter == nil || setup.NoDraft {
+	if err != nil || s.drafter == nil && setup.Kind == "" || setup.NoDraft {
 		return model, nil, err
 	}
-	var drafter *dflash.Drafter
-	if source, err = randomSource(s.name+" drafter", with(s.target, s.drafter), setup.Options); err == nil {
-		drafter, err = dflash.New(source, model, setup.Draft)
-	}
+	drafter, err := s.LoadDrafter(model, setup)
 	if err != nil {
 		_ = model.Close() // the first error says more
 		return nil, nil, err
 	}
 	return model, drafter, nil
+}
+
+// LoadDrafter makes a drafter with random weights for the shape's model.
+func (s Shape) LoadDrafter(model target.Target, setup Setup) (Drafter, error) {
+	c := with(s.target, s.drafter)
+	switch setup.Kind {
+	case MTP:
+		c = s.target
+	case Eagle3: // As most are published: one layer of the target's sizes, and a head of 32,000 tokens.
+		c = with(s.target, config{"model_type": "llama", "num_hidden_layers": 1, "draft_vocab_size": 32000})
+	}
+	setup.Quant = cmp.Or(setup.DraftQuant, setup.Quant)
+	source, err := randomSource(s.name+" drafter", c, setup.Options)
+	switch {
+	case err != nil:
+		return nil, err
+	case setup.Kind == MTP:
+		return stepwise.NewMTP(source, model, stepwise.Options{Block: setup.Draft.Block})
+	case setup.Kind == Eagle3:
+		return stepwise.NewEagle3(context.Background(), source, model, stepwise.Options{Block: setup.Draft.Block})
+	}
+	return dflash.New(source, model, setup.Draft)
 }
