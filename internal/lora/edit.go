@@ -3,7 +3,6 @@ package lora
 import (
 	"encoding/binary"
 	"fmt"
-	"io"
 	"math"
 	"slices"
 	"sync"
@@ -17,30 +16,11 @@ type edit func(values []float32, first int) error
 
 // changed returns a tensor that applies an edit as it is read.
 func changed(base weight.Tensor, encoding weight.Encoding, e edit) weight.Tensor {
-	return weight.Tensor{Name: base.Name, Encoding: encoding, Shape: base.Shape, Data: editedRows{base, encoding, e}}
-}
-
-type editedRows struct {
-	base     weight.Tensor
-	encoding weight.Encoding
-	edit     edit
-}
-
-func (r editedRows) ReadAt(dst []byte, offset int64) (int, error) {
-	size := int64(r.encoding.Bytes(r.base.Cols()))
-	first, end := offset/size, min((offset+int64(len(dst))+size-1)/size, int64(r.base.Rows()))
-	if offset < 0 || first >= end {
-		return 0, io.EOF
-	}
-	values, err := r.edit.read(r.base, int(first), int(end-first))
-	if err != nil {
-		return 0, err
-	}
-	n := copy(dst, encode(r.encoding, values)[offset-first*size:])
-	if n < len(dst) {
-		return n, io.EOF
-	}
-	return n, nil
+	return weight.Computed(base.Name, encoding, base.Shape, func(dst []byte, first int) error {
+		values, err := e.read(base, first, len(dst)/encoding.Bytes(base.Cols()))
+		copy(dst, encode(encoding, values))
+		return err
+	})
 }
 
 func (e edit) read(base weight.Tensor, first, rows int) ([]float32, error) {
