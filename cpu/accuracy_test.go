@@ -53,6 +53,7 @@ func TestStoredWeights(t *testing.T) {
 			d := open(t, cpu.Options{ISA: isa})
 			backendtest.CheckEncodings(t, d, inputInBytes)
 			backendtest.CheckScattered(t, d, 2*inputInBytes)
+			backendtest.CheckMixedGate(t, d, 2*inputInBytes)
 			backendtest.CheckSaturation(t, d)
 		})
 	}

@@ -75,6 +75,20 @@ func (d *device) Gate(x, gate backend.Tensor) {
 	}
 }
 
+func (d *device) SwiGLU(out, gate, up backend.Tensor) {
+	if d.closed {
+		return
+	}
+	to, gates, ups := view(out), view(gate), view(up)
+	for r := range to.rows {
+		row, factors := to.row(r), ups.row(r)
+		d.kernels.Gate(row, gates.row(r), gates.row(r))
+		for i := range row {
+			row[i] *= factors[i]
+		}
+	}
+}
+
 // A norm is a backend.Norm whose weights are at hand.
 type norm struct {
 	weights []float32 // nil for none

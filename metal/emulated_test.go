@@ -70,6 +70,8 @@ func TestStoredEncodings(t *testing.T) { backendtest.CheckEncodings(t, openEmula
 
 func TestScatteredColumns(t *testing.T) { backendtest.CheckScattered(t, openEmulated(t), 1e-5) }
 
+func TestMixedGate(t *testing.T) { backendtest.CheckMixedGate(t, openEmulated(t), 5e-3) }
+
 func TestKeysAndValuesSaturate(t *testing.T) { backendtest.CheckSaturation(t, openEmulated(t)) }
 
 func TestModels(t *testing.T) { modeltest.Run(t, openEmulated, sizes()...) }

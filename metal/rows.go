@@ -59,3 +59,9 @@ type gateArguments struct{ x, gate view }
 func (d *device) Gate(x, gate backend.Tensor) {
 	launch(d, "gate_rows", eachThread(x.Rows, x.Cols), gateArguments{d.view(x), d.view(gate)})
 }
+
+type swigluArguments struct{ out, gate, up view }
+
+func (d *device) SwiGLU(out, gate, up backend.Tensor) {
+	launch(d, "swiglu_rows", eachThread(out.Rows, out.Cols), swigluArguments{d.view(out), d.view(gate), d.view(up)})
+}

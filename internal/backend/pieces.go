@@ -98,6 +98,21 @@ func (p Pieces) Multiply(device Operations, op Linear) {
 	}
 }
 
+// An Activator can finish a gated product whose halves were multiplied apart, so that each keeps its own packing.
+type Activator interface {
+	Packer
+	// SwiGLU computes out = silu(gate) ⊙ up.
+	SwiGLU(out, gate, up Tensor)
+}
+
+// SmallerApart reports whether a gate and its up projection would take less memory as Pieces than in one packing.
+func (p Policy) SmallerApart(w Weights) bool {
+	size := func(parts ...weight.Tensor) int {
+		return p.Choose(Weights{Parts: parts, Format: w.Format}).Bytes(weight.BlockValues)
+	}
+	return w.Gated && len(w.Parts) == 2 && size(w.Parts[0])+size(w.Parts[1]) < 2*size(w.Parts...)
+}
+
 // Sorted is for a device that can reorder a product's input. It replaces parts by their weight.Sorted forms, and
 // returns the order of each expert's columns, one after another. The order is nil, and the weights are unchanged,
 // unless every expert's parts agree on an order and the format keeps their levels.

@@ -64,3 +64,13 @@ inline void gate_element(constant Gate& a, Place at) {
   row_of(a.x, at.item)[at.index] *= sigmoid(row_of(a.gate, at.item)[a.gate.cols == 1 ? 0 : at.index]);
 }
 KERNEL(gate_rows, Gate, gate_element)
+
+struct SwiGLU {
+  View out, gate, up;
+};
+
+inline void swiglu_element(constant SwiGLU& a, Place at) {
+  if (at.index >= a.out.cols) return;
+  row_of(a.out, at.item)[at.index] = silu(row_of(a.gate, at.item)[at.index]) * row_of(a.up, at.item)[at.index];
+}
+KERNEL(swiglu_rows, SwiGLU, swiglu_element)

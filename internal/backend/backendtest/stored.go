@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/internal/weight"
 	"github.com/specdec/specdec/internal/weight/weighttest"
 )
@@ -88,6 +90,35 @@ func CheckScattered(t *testing.T, d backend.Backend, tolerance float64) {
 	assert.Less(t, distance(got, want), tolerance)
 	assert.Less(t, bytes, 3*experts*size*size*5/8)
 }
+
+// CheckMixedGate loads an MLP whose gate and up projection share no packing of under 8 bits. Each must keep its own.
+func CheckMixedGate(t *testing.T, d backend.Backend, tolerance float64) {
+	const size, rows = 256, 3
+	encodings := map[string]weight.Encoding{"gate_proj.weight": weight.IQ4XS, "up_proj.weight": weight.Q4K, "down_proj.weight": weight.Q4K}
+	run := func(format backend.Format) (_ []float32, bytes int) {
+		r, loader := rig{t, d}, load.NewLoader(load.Source{Tensors: noTensors{}, Device: d, Format: format})
+		defer loader.Free()
+		loader.Invent = func(name string, _ []int) weight.Tensor {
+			return weighttest.Random(encodings[name], size, size, uint64(len(name)))
+		}
+		mlp, pass := loader.Root().MLP(size, size, false), &layers.Pass{Backend: d}
+		require.NoError(t, loader.Finish())
+		defer pass.Free()
+		x := r.upload(noise(rows*size), size)
+		mlp.Forward(pass, x, backend.Norm{})
+		return r.read(x), loader.Bytes()
+	}
+	want, _ := run(backend.F32)
+	got, bytes := run(backend.Stored)
+	assert.Less(t, distance(got, want), tolerance)
+	assert.Less(t, bytes, 3*size*size*6/8)
+}
+
+type noTensors struct{ load.Tensors }
+
+func (noTensors) Tensor(string) (weight.Tensor, bool) { return weight.Tensor{}, false }
+
+func (noTensors) Names() []string { return nil }
 
 // CheckSaturation stores a key and a value that are too large for float16. A row that sees only itself gets its value.
 func CheckSaturation(t *testing.T, d backend.Backend) {

@@ -49,7 +49,12 @@ func (s Scope) linear(w backend.Weights, in int, bias bool, parts ...Part) layer
 			biases = append(biases, s.Floats(part.Name+".bias", part.Out)...)
 		}
 	}
-	linear := layers.Linear{Weights: s.Pack(w)}
+	var linear layers.Linear
+	w.Format = cmp.Or(w.Format, s.Format)
+	if device, ok := s.Device.(backend.Activator); ok && device.Policy().SmallerApart(w) {
+		linear.Activator, w.Gated = device, false
+	}
+	linear.Weights = s.Pack(w)
 	if bias {
 		linear.Bias = s.Upload(biases, len(biases))
 	}
