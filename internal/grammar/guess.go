@@ -23,27 +23,43 @@ type guessMemory struct {
 	gaps map[byte]string
 	mark byte // the answer's last byte that is no white space
 	gap  []byte
+	// outer has the gap after a comma in each bracket around the present one.
+	outer []string
 }
 
 func newGuessMemory() guessMemory {
 	return guessMemory{byState: map[State]Guess{}, gaps: map[byte]string{':': " ", ',': " ", '{': "", '[': ""}}
 }
 
-// note learns from a token. Only a gap before a quote counts, which leaves out most commas inside strings.
+// note learns from a token. It does not know strings from syntax, but only a gap before a quote counts, which leaves
+// out most commas inside strings, and their brackets mostly come in pairs.
 func (g *guessMemory) note(word string) {
 	for _, b := range []byte(word) {
-		if strings.IndexByte(" \t\n", b) >= 0 {
+		switch b {
+		case ' ', '\t', '\n':
 			g.gap = append(g.gap, b)
 			continue
-		}
-		if known, isMark := g.gaps[g.mark]; b == '"' && isMark && known != string(g.gap) {
-			g.gaps[g.mark] = string(g.gap)
-			if g.mark == '{' && len(g.gap) > 1 { // Its other members will be indented alike.
-				g.gaps[','] = string(g.gap)
+		case '"':
+			g.learn(g.mark, string(g.gap))
+			if (g.mark == '{' || g.mark == '[') && len(g.gap) > 1 { // What follows will be indented alike.
+				g.learn(',', string(g.gap))
 			}
-			clear(g.byState)
+		case '{', '[':
+			g.outer = append(g.outer, g.gaps[','])
+		case '}', ']':
+			if last := len(g.outer) - 1; last >= 0 {
+				g.learn(',', g.outer[last])
+				g.outer = g.outer[:last]
+			}
 		}
 		g.mark, g.gap = b, g.gap[:0]
+	}
+}
+
+func (g *guessMemory) learn(mark byte, gap string) {
+	if known, isMark := g.gaps[mark]; isMark && known != gap {
+		g.gaps[mark] = gap
+		clear(g.byState)
 	}
 }
 

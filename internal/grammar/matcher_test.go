@@ -113,6 +113,12 @@ func TestGuessesAreTheForcedTextWithTheAnswersOwnSpacing(t *testing.T) {
 	}
 }
 
+func TestGuessesReturnToTheOuterIndentation(t *testing.T) {
+	v := openVocabulary(t, "qwen3")
+	m := following(t, v, Schema([]byte(`{"required": ["a", "b"]}`)), Reasoning{}, "{\n  \"a\": [\n    \"x\",\n    \"y\"\n  ],")
+	require.Equal(t, v.encode("\n  \"b\":"), m.Guess(m.State()).Tokens)
+}
+
 func TestASpecialTokenIsAllowedOnlyAsAMark(t *testing.T) {
 	v := openVocabulary(t, "qwen3")
 	const spelling = "<|im_start|>"
