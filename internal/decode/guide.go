@@ -30,12 +30,14 @@ type step struct {
 	open  bool // it ends forced text, and only the grammar has guessed it
 }
 
-// rebuild changes a request's tree, which is well formed and may be empty.
-func (g *guide) rebuild(request draft.Request, matcher *grammar.Matcher) {
+// rebuild changes a request's tree, which is well formed and may be empty. The new tree starts with the chain that is
+// forced after the anchor, and rebuild returns its length.
+func (g *guide) rebuild(request draft.Request, matcher *grammar.Matcher) (forced int) {
 	g.Request, g.matcher = request, matcher
 	g.proposed, g.renumbered = append(g.proposed[:0], g.Tree.Nodes...), g.renumbered[:0]
 	g.Tree.Nodes, g.steps = g.Tree.Nodes[:0], append(g.steps[:0], step{state: matcher.State()})
 	g.addForced(draft.Anchor)
+	forced = len(g.Tree.Nodes)
 	for _, node := range g.proposed {
 		// Forced text changes a node's chance, but not its children's chances given it.
 		if node.Parent != draft.Anchor {
@@ -47,6 +49,7 @@ func (g *guide) rebuild(request draft.Request, matcher *grammar.Matcher) {
 		g.renumbered = append(g.renumbered, g.addProposed(node))
 	}
 	g.Request, g.matcher = draft.Request{}, nil
+	return min(forced, len(request.Tree.Nodes))
 }
 
 func (g *guide) step(node int) *step { return &g.steps[node-draft.Anchor] }
@@ -107,8 +110,20 @@ func (g *guide) add(node draft.Node) int {
 // constrain puts a member's tree under its grammar, if it has one.
 func (l *Loop) constrain(m *member, allowance int) {
 	if m.Matcher != nil {
-		l.speculator.guide.rebuild(l.draftRequest(m, allowance+forcedRows), m.Matcher)
+		m.forced = l.speculator.guide.rebuild(l.draftRequest(m, allowance+forcedRows), m.Matcher)
 	}
+}
+
+// unforced is the tree without its forced chain, which a round would have with no drafter too. The drafter is judged by it.
+func (m *member) unforced() *draft.Tree {
+	if m.forced == 0 {
+		return &m.tree
+	}
+	m.rest.Nodes = m.rest.Nodes[:0]
+	for _, node := range m.tree.Nodes[m.forced:] {
+		m.rest.Add(node.Token, max(node.Parent-m.forced, draft.Anchor), node.Chance)
+	}
+	return &m.rest
 }
 
 // guessForced gives forced text to the members for which no drafter is asked, and returns the number of guesses.

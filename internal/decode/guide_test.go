@@ -1,9 +1,11 @@
 package decode
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -88,4 +90,31 @@ func TestAConstraintAndABudgetSurvivePreemptionAndPipelining(t *testing.T) {
 			require.Equal(t, want, got)
 		}
 	}
+}
+
+// An echo slowly guesses what the grammar forces anyway.
+type echo struct {
+	seer
+	proposals int
+}
+
+func (e *echo) Propose(_ context.Context, requests []draft.Request) error {
+	e.proposals, e.card.Clock = e.proposals+1, e.card.Clock.Add(e.cost)
+	for _, request := range requests {
+		request.Tree.Add(e.text[request.Position+1], draft.Anchor, 0)
+	}
+	return nil
+}
+
+func TestADrafterGetsNoCreditForForcedText(t *testing.T) {
+	model, card := openOnCard(t, "qwen35", cache.Replay)
+	run := func(drafter draft.Drafter) *Generation {
+		request := cardRequest(1000)
+		request.Matcher, _ = matcherFor(t, `(12345[67]){200}`, grammar.Reasoning{})
+		return finish(t, loopOn(t, card, model, drafter), request, func(*Generation) {})
+	}
+	alone := run(nil)
+	e := &echo{seer: seer{card: card, cost: alone.Stats.Verify / time.Duration(2*alone.Stats.Rounds), text: alone.Tokens}}
+	require.Equal(t, alone.Stats.Rounds, run(e).Stats.Rounds)
+	require.Less(t, e.proposals, alone.Stats.Rounds/4)
 }

@@ -158,8 +158,8 @@ func (l *Loop) advance(m *member, now time.Time) {
 		l.fail(g, m.err)
 		return
 	}
-	if m.asked && len(m.tree.Nodes) > 0 {
-		l.learn(&m.tree, g.Tokens[m.position+1:])
+	if m.asked && len(m.tree.Nodes) > m.forced && len(m.path) > m.forced {
+		l.learn(m.unforced(), g.Tokens[m.position+1+m.forced:])
 	}
 	if g.Stats.Rounds > 0 {
 		g.Stats.Decode = now.Sub(g.firstToken)

@@ -29,9 +29,11 @@ type member struct {
 	position, certain int // of its first row, and how many are certain
 	tree              draft.Tree
 	guesses           int
-	asked             bool // the drafter was asked for its tree
-	decodes           bool // its one certain row is an anchor
-	endsText          bool // its last certain row is the text's last token so far, and so gives the next
+	asked             bool       // the drafter was asked for its tree
+	forced            int        // how many of the first nodes are text that a grammar forces
+	rest              draft.Tree // scratch for the others
+	decodes           bool       // its one certain row is an anchor
+	endsText          bool       // its last certain row is the text's last token so far, and so gives the next
 
 	firstRow, firstLogits int   // in the pass
 	anchorLogits          int   // likewise; those of its guesses follow
@@ -48,7 +50,7 @@ func (p *pass) join(g *Generation, rows int, decodes bool) {
 	m := &p.members[len(p.members)-1]
 	*m = member{
 		Generation: g, position: g.committed, certain: rows, decodes: decodes, endsText: g.committed+rows >= len(g.Tokens),
-		tree: draft.Tree{Nodes: m.tree.Nodes[:0]}, path: m.path[:0],
+		tree: draft.Tree{Nodes: m.tree.Nodes[:0]}, rest: m.rest, path: m.path[:0],
 	}
 	for row := range rows {
 		m.path = append(m.path, row)

@@ -140,7 +140,7 @@ func (l *Loop) draftRequest(m *member, allowance int) draft.Request {
 }
 
 // cut sets how many of each tree's guesses are verified, in a pass that has fixed rows already.
-// Trees of a fixed size get their rows first.
+// Forced text and trees of a fixed size get their rows first.
 func (l *Loop) cut(fixed, allowance int, drafting time.Duration) error {
 	s := &l.speculator
 	s.controlled = s.controlled[:0]
@@ -149,12 +149,12 @@ func (l *Loop) cut(fixed, allowance int, drafting time.Duration) error {
 			return err
 		}
 		l.constrain(m, allowance)
+		uncut := len(m.tree.Nodes)
 		if m.controlled() {
-			s.controlled = append(s.controlled, &m.tree)
-		} else {
-			m.guesses = min(len(m.tree.Nodes), l.maxRows()-fixed)
-			fixed += m.guesses
+			s.controlled, uncut = append(s.controlled, m.unforced()), m.forced
 		}
+		m.guesses = min(uncut, l.maxRows()-fixed)
+		fixed += m.guesses
 	}
 	if len(s.controlled) == 0 {
 		return nil
@@ -164,7 +164,7 @@ func (l *Loop) cut(fixed, allowance int, drafting time.Duration) error {
 	keep := s.keep
 	for _, m := range s.askers {
 		if m.controlled() {
-			m.guesses, keep = keep[0], keep[1:]
+			m.guesses, keep = m.guesses+keep[0], keep[1:]
 		}
 	}
 	return nil
