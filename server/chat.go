@@ -63,7 +63,7 @@ func (c *call) readChatMessage(f fields) {
 	f.tolerate("tool_calls", "[]")
 	f.tolerate("tool_call_id", `""`)
 	// Clients send answers back with what they have added to them.
-	f.ignore("type", "id", "cache_control", "annotations", "parsed", "reasoning_details", "provider_specific_fields")
+	f.ignore("type", "id", "cache_control", "annotations", "parsed", "reasoning_details", "thinking_blocks", "provider_specific_fields")
 	c.say(message)
 }
 

@@ -60,7 +60,7 @@ func (s *Server) readAnthropicCall(f fields) (*call, error) {
 		asked.readEffort(f, "effort")
 		c.thinking.effort = asked.effort
 	})
-	f.ignore("inference_geo", "speed")
+	f.ignore("inference_geo", "speed", "user_profile_id", "workspace_id")
 	f.tolerate("context_management", "{}", `{"edits":[]}`, `{"edits":[{"keep":"all","type":"clear_thinking_20251015"}]}`)
 	return c, f.close()
 }

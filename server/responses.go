@@ -58,7 +58,7 @@ func (s *Server) readResponses(f fields) (*call, error) {
 	f.ignore("max_tool_calls", "stream_options")
 	f.tolerate("top_logprobs", "0")
 	f.tolerate("background", "false")
-	f.tolerate("truncation", `"disabled"`)
+	f.tolerate("truncation", `"disabled"`, `"auto"`) // Either way, a prompt that does not fit is refused.
 	if err := f.close(); err != nil {
 		return c, err
 	}

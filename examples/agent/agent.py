@@ -2,8 +2,8 @@
 
 Usage: python examples/agent/agent.py http://127.0.0.1:8081/v1 [http://127.0.0.1:8082/v1 ...]
 
-Start the first server with --draft none, and the ratios are speed-ups. Use new servers, whose prefix caches are empty.
-It needs the package openai.
+Start the first server with --draft none --block 1, and the ratios are speed-ups over plain decoding. Use new servers,
+whose prefix caches are empty. It needs the package openai.
 """
 
 import json
@@ -74,7 +74,7 @@ def converse(url: str) -> list[str]:
                 result = run_tool(call.function.parsed_arguments)
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
     messages.append({"role": "user", "content": "Write the ticket for this conversation as JSON."})
-    ticket = client.chat.completions.parse(messages=messages, tools=TOOLS, response_format=Ticket, **ask)
+    ticket = client.chat.completions.parse(messages=messages, response_format=Ticket, **ask)
     return [*said, str(ticket.choices[0].message.content)]
 
 
