@@ -1,6 +1,10 @@
 package cpu
 
-import "github.com/specdec/specdec/internal/backend"
+import (
+	"cmp"
+
+	"github.com/specdec/specdec/internal/backend"
+)
 
 // attention is a job with a task for each key head and block of rows. A task scores all its queries in one
 // sweep of the keys, and weighs the values that they all see in one sweep too. What only some see comes before
@@ -9,6 +13,8 @@ type attention struct {
 	*keyStore
 	out, q        grid
 	queryNorm     norm
+	scale         float32
+	sinks         grid
 	group         int // query heads for each key head
 	window        int
 	bidirectional bool
@@ -34,14 +40,17 @@ func (d *device) Attention(op backend.Attention) {
 		return
 	}
 	l := op.Layout
-	d.keys = keyStore{d, newPageLayout(l), view(op.K), view(op.V), view(op.Rotary), viewNorm(op.KNorm), op.State, op.Layer}
-	d.run(&d.keys, l.Heads, op.K.Rows*op.K.Cols*4)
+	d.keys = keyStore{d, newPageLayout(l), view(op.K), view(op.V), view(op.Rotary), viewNorm(op.KNorm), viewNorm(op.VNorm), op.State, op.Layer}
+	if op.K.Exists() {
+		d.run(&d.keys, l.Heads, op.K.Rows*op.K.Cols*4)
+	}
 	if !op.Out.Exists() {
 		return
 	}
 	j := &d.attention
 	*j = attention{
-		keyStore: &d.keys, out: view(op.Out), q: view(op.Q), queryNorm: viewNorm(op.QNorm), group: op.Q.Cols / op.K.Cols,
+		keyStore: &d.keys, out: view(op.Out), q: view(op.Q), queryNorm: viewNorm(op.QNorm), group: op.Q.Cols / (l.Heads * l.Dim),
+		scale: cmp.Or(op.Scale, inverseRoot(float32(l.Dim))), sinks: view(op.Sinks),
 		window: op.Window, bidirectional: op.Bidirectional, blocks: j.blocks[:0], sights: j.sights[:0], depths: j.depths,
 	}
 	work := 0

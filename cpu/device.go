@@ -26,6 +26,7 @@ type device struct {
 	inputs    inputs
 	product   product
 	norms     norms
+	caps      caps
 	experts   experts
 	keys      keyStore
 	move      keyMove

@@ -11,8 +11,9 @@ import (
 // up a row's experts in each task.
 type experts struct {
 	*device
-	out    grid
-	chosen int
+	out     grid
+	chosen  int
+	replace bool
 
 	// By row and rank.
 	ids, places []int32
@@ -30,16 +31,21 @@ func (d *device) Experts(op backend.Experts) {
 		return
 	}
 	j, gateUp, down := &d.experts, op.GateUp.(*matrix), op.Down.(*matrix)
-	j.device, j.out, j.chosen = d, view(op.Out), op.Chosen
+	j.device, j.out, j.chosen, j.replace = d, view(op.Out), op.Chosen, op.Replace
 	j.route(view(op.Router), op.Renormalize)
+	if scales := view(op.Scales); scales.rows > 0 {
+		for i, expert := range j.ids {
+			j.weights[i] *= scales.values[expert]
+		}
+	}
 	j.sort(gateUp.experts)
 	j.hidden.resize(len(j.ids), gateUp.out)
 	j.results.resize(len(j.ids), down.out)
 
 	d.prepare(gateUp, view(op.In), norm{}, j.sources)
-	d.multiply(j.hidden, gateUp, nil, false)
+	d.multiply(j.hidden, gateUp, finish{bias: view(op.GateUpBias), activation: op.Activation})
 	d.prepare(down, j.hidden, norm{}, nil)
-	d.multiply(j.results, down, nil, false)
+	d.multiply(j.results, down, finish{bias: view(op.DownBias)})
 	d.run(j, j.out.rows, len(j.results.values)/8)
 }
 
@@ -81,6 +87,9 @@ func (j *experts) sort(experts int) {
 }
 
 func (j *experts) Do(r, _ int) {
+	if j.replace {
+		clear(j.out.row(r))
+	}
 	for i := r * j.chosen; i < (r+1)*j.chosen; i++ {
 		j.kernels.AddScaled(j.out.row(r), j.results.row(int(j.places[i])), j.weights[i])
 	}

@@ -89,10 +89,10 @@ func (j *keyMove) Do(head, _ int) {
 // keyStore is a job that stores keys and values, with a task for each head.
 type keyStore struct {
 	*device
-	layout       pageLayout
-	k, v, rotary grid
-	norm         norm
-	state, layer int
+	layout             pageLayout
+	k, v, rotary       grid
+	keyNorm, valueNorm norm
+	state, layer       int
 }
 
 func (j *keyStore) Do(head, thread int) {
@@ -102,9 +102,9 @@ func (j *keyStore) Do(head, thread int) {
 	for _, span := range j.spans {
 		for i := range span.Parents {
 			r, slot := span.First+i, span.Length+i
-			j.norm.apply(j.kernels, t.row, j.k.row(r)[head*l.Dim:][:l.Dim])
+			j.keyNorm.apply(j.kernels, t.row, j.k.row(r)[head*l.Dim:][:l.Dim])
 			rotate(j.kernels, t.row, j.rotary.row(r))
-			copy(t.row[l.padded:], j.v.row(r)[head*l.Dim:][:l.Dim])
+			j.valueNorm.apply(j.kernels, t.row[l.padded:], j.v.row(r)[head*l.Dim:][:l.Dim])
 			dst := l.head(span.States[j.state], j.layer*l.Heads+head, slot)
 			if l.Exact {
 				putSlot(l, memory.As[float32](dst), slot, t.row, t.row[l.padded:])

@@ -23,7 +23,7 @@ func (d *device) Linear(op backend.Linear) {
 	m := op.Weights.(*matrix)
 	d.product.batches = appendBatches(d.product.batches[:0], 0, 0, op.In.Rows)
 	d.prepare(m, view(op.In), viewNorm(op.Norm), nil)
-	d.multiply(view(op.Out), m, view(op.Bias).values, op.Add)
+	d.multiply(view(op.Out), m, finish{view(op.Bias), op.Activation, op.Add})
 }
 
 // inputs is a job that norms and quantises a row in each task. The result is laid out as [slab, row], so
@@ -97,22 +97,29 @@ func appendBatches(batches []batch, expert, first, rows int) []batch {
 	return batches
 }
 
+// A finish is what a product does besides multiplying.
+type finish struct {
+	bias       grid // optional: a row for each expert
+	activation backend.Activation
+	add        bool
+}
+
 // product is a job that multiplies the prepared inputs by a matrix, with a task for each batch and panel.
 type product struct {
 	*device
-	out     grid
-	matrix  *matrix
-	bias    []float32
+	out    grid
+	matrix *matrix
+	finish
 	store   kernel.Finish
 	batches []batch
 }
 
-func (d *device) multiply(out grid, m *matrix, bias []float32, add bool) {
+func (d *device) multiply(out grid, m *matrix, f finish) {
 	j := &d.product
-	*j = product{d, out, m, bias, d.kernels.Store, j.batches}
+	*j = product{d, out, m, f, d.kernels.Store, j.batches}
 	if m.gated {
 		j.store = d.kernels.StoreGated
-	} else if add {
+	} else if f.add {
 		j.store = d.kernels.StoreAdded
 	}
 	for i := range j.batches {
@@ -127,7 +134,7 @@ func (j *product) Do(task, thread int) {
 	t, m := j.threads[thread], j.matrix
 	b, index := &j.batches[task/m.panels], task%m.panels
 	t.sums = memory.Scratch(t.sums, b.rows*panel.Width)
-	j.start(t.sums, index)
+	j.start(t.sums, b.expert, index)
 
 	p, inputBytes := &t.call, m.format.InputBytes()
 	m.stack.View(&p.Panel, m.Data, b.expert*m.panels+index)
@@ -142,18 +149,18 @@ func (j *product) Do(task, thread int) {
 		}
 		p.Weights, p.Scales, p.Inputs = p.Weights[weightBytes:], p.Scales[scaleBytes:], p.Inputs[j.inputs.rows*inputBytes:]
 	}
-	j.finish(t, b, index)
+	j.storePanel(t, b, index)
 }
 
 // start sets each row of sums to the panel's bias.
-func (j *product) start(sums []float32, index int) {
+func (j *product) start(sums []float32, expert, index int) {
 	clear(sums)
-	if j.bias == nil {
+	if j.bias.rows == 0 {
 		return
 	}
 	for c := range panel.Width {
 		if channel, ok := j.matrix.channel(index, c); ok {
-			sums[c] = j.bias[channel]
+			sums[c] = j.bias.row(expert)[channel]
 		}
 	}
 	for r := panel.Width; r < len(sums); r += panel.Width {
@@ -161,10 +168,17 @@ func (j *product) start(sums []float32, index int) {
 	}
 }
 
-func (j *product) finish(t *thread, b *batch, index int) {
+func (j *product) storePanel(t *thread, b *batch, index int) {
 	width := j.matrix.width()
 	first := index * width
 	cols := min(width, j.matrix.out-first)
+	if a := j.activation; j.matrix.gated && a != (backend.Activation{}) {
+		for r := range b.rows {
+			sums := t.sums[r*panel.Width:]
+			j.kernels.Activate(j.out.row(b.first + r)[first:], sums[:cols], sums[width:], a.Slope, a.Cubic, a.Limit, a.Shift)
+		}
+		return
+	}
 	if cols == width {
 		j.store(j.out.values[b.first*j.out.stride+first:], 4*j.out.stride, t.sums)
 		return

@@ -75,16 +75,48 @@ func (d *device) Gate(x, gate backend.Tensor) {
 	}
 }
 
-func (d *device) SwiGLU(out, gate, up backend.Tensor) {
+func (d *device) Activate(x, gate backend.Tensor, a backend.Activation) {
 	if d.closed {
 		return
 	}
-	to, gates, ups := view(out), view(gate), view(up)
-	for r := range to.rows {
-		row, factors := to.row(r), ups.row(r)
-		d.kernels.Gate(row, gates.row(r), gates.row(r))
-		for i := range row {
-			row[i] *= factors[i]
+	values, gates := view(x), view(gate)
+	a = a.Spelled()
+	for r := range values.rows {
+		d.kernels.Activate(values.row(r), gates.row(r), values.row(r), a.Slope, a.Cubic, a.Limit, a.Shift)
+	}
+}
+
+// caps is a job with a task for each row.
+type caps struct {
+	*device
+	x     grid
+	limit float32
+}
+
+func (d *device) Cap(x backend.Tensor, limit float32) {
+	if d.closed {
+		return
+	}
+	d.caps = caps{d, view(x), limit}
+	d.run(&d.caps, x.Rows, x.Rows*x.Cols/2)
+}
+
+func (j *caps) Do(r, _ int) { j.kernels.Cap(j.x.row(r), j.x.row(r), j.limit) }
+
+func (d *device) Add(op backend.Add) {
+	if d.closed {
+		return
+	}
+	out, in, n, t := view(op.Out), view(op.In), viewNorm(op.Norm), d.threads[0]
+	t.row = memory.Scratch(t.row, out.cols)
+	for r := range out.rows {
+		row := out.row(r)
+		if in.rows > 0 {
+			n.apply(d.kernels, t.row, in.row(r))
+			d.kernels.AddScaled(row, t.row, 1)
+		}
+		if op.Scale != 0 {
+			d.kernels.Scale(row, row, op.Scale)
 		}
 	}
 }

@@ -146,7 +146,7 @@ func (s *sweep) branch(r int) []int32 {
 // softmax moves the scores of row r from their slots to their positions, and leaves their exponentials there.
 func (s *sweep) softmax(r int) {
 	seen, branch := s.sights[r], s.branch(r)
-	from, to, scale := s.column(seen.from), s.column(seen.to), inverseRoot(float32(s.layout.Dim))
+	from, to := s.column(seen.from), s.column(seen.to)
 	for q := r * s.group; q < (r+1)*s.group; q++ {
 		scores := s.scores.row(q)
 		for i, slot := range branch {
@@ -158,7 +158,11 @@ func (s *sweep) softmax(r int) {
 			}
 		}
 		scores = scores[from:to]
-		s.sums[q] = s.kernels.Exp(scores, scores, s.kernels.Max(scores), scale)
+		top := s.kernels.Max(scores)
+		s.sums[q] = s.kernels.Exp(scores, scores, top, s.scale)
+		if s.sinks.rows > 0 {
+			s.sums[q] += float32(math.Exp(float64(s.sinks.values[s.head*s.group+q%s.group] - top*s.scale)))
+		}
 	}
 }
 

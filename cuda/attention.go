@@ -42,6 +42,10 @@ type attendArgs struct {
 }
 
 func (d *device) Attention(op backend.Attention) {
+	if op.Sinks.Exists() || op.Scale != 0 {
+		d.failf(noKernel)
+		return
+	}
 	heads := op.Q.Cols / op.Layout.Dim
 	group := heads / op.Layout.Heads
 	if op.Layout.Dim > maxHeadDim || group > maxGroup {

@@ -1,15 +1,16 @@
 package metal
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/specdec/specdec/internal/backend"
 )
 
 const (
-	maxSplits  = 16
-	quadHeads  = 4
-	maxHeadDim = 256
+	maxSplits             = 16
+	quadHeads             = 4
+	narrowDim, maxHeadDim = 256, 512
 )
 
 type kvLayout struct{ heads, dim, padded int32 }
@@ -19,23 +20,24 @@ func layoutOf(l backend.KVLayout) kvLayout {
 }
 
 // kvKernels are the instances for one type of keys and values.
-type kvKernels struct{ prepare, split, move string }
+type kvKernels struct{ prepare, split, wideSplit, move string }
 
 func kernelsFor(l backend.KVLayout) kvKernels {
 	if l.Exact {
-		return kvKernels{"attention_prepare_32", "attention_split_32", "move_kv_32"}
+		return kvKernels{"attention_prepare_32", "attention_split_32", "attention_wide_split_32", "move_kv_32"}
 	}
-	return kvKernels{"attention_prepare_16", "attention_split_16", "move_kv_16"}
+	return kvKernels{"attention_prepare_16", "attention_split_16", "attention_wide_split_16", "move_kv_16"}
 }
 
 type attentionArguments struct {
 	pass                          pass
 	out, q, k, v, rotary          view
-	qNorm, kNorm                  norm
-	queries, partials             address
+	qNorm, kNorm, vNorm           norm
+	sinks, queries, partials      address
 	layout                        kvLayout
 	layer, group, quads           int32
 	window, bidirectional, splits int32
+	scale                         float32
 }
 
 func (d *device) Attention(op backend.Attention) {
@@ -47,9 +49,9 @@ func (d *device) Attention(op backend.Attention) {
 	group := op.Q.Cols / (l.Heads * l.Dim)
 	quads, splits := ceilDiv(group, quadHeads), min(ceilDiv(d.tables.slots, backend.PageSlots), maxSplits)
 	a := attentionArguments{
-		pass: d.pass(op.State, op.K),
+		pass: d.pass(op.State, cmp.Or(op.K, op.Q)),
 		out:  d.view(op.Out), q: d.view(op.Q), k: d.view(op.K), v: d.view(op.V), rotary: d.view(op.Rotary),
-		qNorm: d.norm(op.QNorm), kNorm: d.norm(op.KNorm),
+		qNorm: d.norm(op.QNorm), kNorm: d.norm(op.KNorm), vNorm: d.norm(op.VNorm), sinks: d.start(op.Sinks), scale: op.Scale,
 		layout: layoutOf(l), layer: int32(op.Layer), group: int32(group), quads: int32(quads),
 		window: int32(op.Window), bidirectional: flag(op.Bidirectional), splits: int32(splits),
 	}
@@ -61,7 +63,11 @@ func (d *device) Attention(op backend.Attention) {
 	if op.Out.Exists() {
 		g := eachSimdgroup(rows, l.Heads*quads)
 		g.parts = splits
-		launch(d, kernelsFor(l).split, g, a)
+		split := kernelsFor(l).split
+		if l.Dim > narrowDim {
+			split = kernelsFor(l).wideSplit
+		}
+		launch(d, split, g, a)
 		launch(d, "attention_merge", eachThread(rows, op.Out.Cols), a)
 	}
 }

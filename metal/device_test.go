@@ -160,7 +160,7 @@ func TestMisuseIsAnErrorOnce(t *testing.T) {
 			d.BlockConv(backend.BlockConv{Out: x, In: x, Base: x, Dynamic: x})
 			d.Begin(nil)
 		},
-		"heads of 512 channels": func() { d.Attention(backend.Attention{Layout: backend.KVLayout{Heads: 1, Dim: 512}}) },
+		"heads of 640 channels": func() { d.Attention(backend.Attention{Layout: backend.KVLayout{Heads: 1, Dim: 640}}) },
 	} {
 		misuse()
 		assert.ErrorContains(t, d.Sync(), report)

@@ -86,6 +86,7 @@ type productArguments struct {
 	out, in                  view
 	bias, batches            address
 	rows, fanOut, gated, add int32
+	activation               backend.Activation
 }
 
 func (d *device) Linear(op backend.Linear) {
@@ -103,7 +104,7 @@ func (d *device) Linear(op backend.Linear) {
 	}
 	tile := tileFor(rows)
 	d.multiply(op.Weights, tile, ceilDiv(rows, tileHeights[tile]), productArguments{
-		out: d.view(op.Out), in: in, bias: d.start(op.Bias), rows: int32(rows), fanOut: 1, add: flag(op.Add),
+		out: d.view(op.Out), in: in, bias: d.start(op.Bias), rows: int32(rows), fanOut: 1, add: flag(op.Add), activation: op.Activation,
 	})
 }
 

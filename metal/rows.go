@@ -1,6 +1,8 @@
 package metal
 
 import (
+	"cmp"
+
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/metal/internal/mtl"
 )
@@ -34,6 +36,8 @@ func (d *device) norm(n backend.Norm) norm {
 type normArguments struct {
 	out, in, gate view
 	norm          norm
+	add           int32
+	scale         float32
 }
 
 func (d *device) Norm(out, x backend.Tensor, n backend.Norm) {
@@ -60,8 +64,30 @@ func (d *device) Gate(x, gate backend.Tensor) {
 	launch(d, "gate_rows", eachThread(x.Rows, x.Cols), gateArguments{d.view(x), d.view(gate)})
 }
 
-type swigluArguments struct{ out, gate, up view }
+type activateArguments struct {
+	x, gate    view
+	activation backend.Activation
+}
 
-func (d *device) SwiGLU(out, gate, up backend.Tensor) {
-	launch(d, "swiglu_rows", eachThread(out.Rows, out.Cols), swigluArguments{d.view(out), d.view(gate), d.view(up)})
+func (d *device) Activate(x, gate backend.Tensor, activation backend.Activation) {
+	launch(d, "activate_rows", eachThread(x.Rows, x.Cols), activateArguments{d.view(x), d.view(gate), activation})
+}
+
+type scaleArguments struct {
+	x, in view
+	scale float32
+	cap   int32
+}
+
+func (d *device) Cap(x backend.Tensor, limit float32) {
+	launch(d, "scale_rows", eachThread(x.Rows, x.Cols), scaleArguments{x: d.view(x), scale: limit, cap: 1})
+}
+
+func (d *device) Add(op backend.Add) {
+	out, in, scale := d.view(op.Out), d.view(op.In), cmp.Or(op.Scale, 1)
+	if op.Norm.Weight.Exists() {
+		d.normRows(op.Out.Rows, normArguments{out: out, in: in, norm: d.norm(op.Norm), add: 1, scale: scale})
+		return
+	}
+	launch(d, "scale_rows", eachThread(op.Out.Rows, op.Out.Cols), scaleArguments{x: out, in: in, scale: scale})
 }

@@ -51,6 +51,11 @@ type Operations interface {
 	Norm(out, x Tensor, norm Norm)
 	// Gate multiplies x in place by sigmoid(gate), which has as many columns or one.
 	Gate(x, gate Tensor)
+	// Activate replaces x in place by the activation of gate and x, which have one shape.
+	Activate(x, gate Tensor, activation Activation)
+	// Cap replaces x in place by limit · tanh(x / limit).
+	Cap(x Tensor, limit float32)
+	Add(Add)
 	Linear(Linear)
 	Experts(Experts)
 	Attention(Attention)

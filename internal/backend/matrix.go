@@ -20,7 +20,7 @@ type Weights struct {
 	// Parts are stacked: they have the same columns, and their rows are the output channels.
 	Parts  []weight.Tensor
 	Format Format
-	// Gated weights are a gate and an up projection of equal height, and a product gives silu(gate) ⊙ up.
+	// Gated weights are a gate and an up projection of equal height, and a product gives their Activation.
 	Gated bool
 	// Experts, if not 0, divides Parts evenly among that many matrices of one shape.
 	Experts int

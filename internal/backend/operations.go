@@ -6,6 +6,13 @@ type Norm struct {
 	Epsilon float32
 }
 
+// Add is Out = (Out + Norm(In)) · Scale. Without In it only scales.
+type Add struct {
+	Out, In Tensor
+	Norm    Norm
+	Scale   float32 // 0 for none
+}
+
 // Linear is Out = Weights · Norm(In) + Bias.
 type Linear struct {
 	Out, In Tensor
@@ -14,6 +21,8 @@ type Linear struct {
 	Bias    Tensor // optional: one row; for gated weights, the gate's and then the up projection's
 	Add     bool   // add to Out instead; not for gated weights
 	LastUse bool   // nothing reads In afterwards, so a device that fuses operations need never store it
+
+	Activation Activation // of gated weights
 }
 
 // Experts adds to each row of Out its chosen experts' Down · GateUp · In, weighted by the softmax of Router.
@@ -24,15 +33,24 @@ type Experts struct {
 	GateUp, Down Matrix
 	Chosen       int
 	Renormalize  bool // the chosen weights sum to 1
+	Replace      bool // overwrite Out instead
+
+	Activation Activation
+	// These are optional and dense, with a row for each expert. A scale multiplies its expert's weight.
+	GateUpBias, DownBias, Scales Tensor
 }
 
-// Attention norms and rotates Q and K, stores K and V in each row's slot, and attends with grouped heads at
-// scale 1/√Dim. A row sees its span's committed positions, its ancestors and itself, and sums them in that
-// order. Keys that it does not see are never used, so they may hold anything.
+// Attention norms and rotates Q and K, stores K and V in each row's slot, and attends with grouped heads.
+// A row sees its span's committed positions, its ancestors and itself, and sums them in that order. Keys that it
+// does not see are never used, so they may hold anything.
 type Attention struct {
-	Out, Q       Tensor // without these, K and V are only stored
-	K, V         Tensor // Q and K may be overwritten
-	QNorm, KNorm Norm
+	Out, Q Tensor // without these, K and V are only stored
+	// V may be K. Without both, nothing is stored, and the rows find what their slots already hold.
+	K, V                Tensor
+	QNorm, KNorm, VNorm Norm
+	Scale               float32 // of the scores; 0 for 1/√Dim
+	// Sinks is optional, and has one more logit for each query head's softmax. It has no value and is not scaled.
+	Sinks Tensor
 	// Rotary has n cosines and then n sines for each row. Channel j < n of a head is paired with j+n,
 	// and channels from 2n on pass through.
 	Rotary Tensor
@@ -43,6 +61,9 @@ type Attention struct {
 	Window        int  // if not 0, a row sees only keys less than this many positions behind it
 	Bidirectional bool // a row also sees the later rows of its span, which is a chain
 }
+
+// Rows counts the rows of the pass, padding included.
+func (a *Attention) Rows() int { return max(a.Q.Rows, a.K.Rows) }
 
 // Conv is a causal convolution of each channel along a row's history, followed by SiLU.
 type Conv struct {

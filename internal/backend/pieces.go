@@ -98,13 +98,6 @@ func (p Pieces) Multiply(device Operations, op Linear) {
 	}
 }
 
-// An Activator can finish a gated product whose halves were multiplied apart, so that each keeps its own packing.
-type Activator interface {
-	Packer
-	// SwiGLU computes out = silu(gate) ⊙ up.
-	SwiGLU(out, gate, up Tensor)
-}
-
 // SmallerApart reports whether a gate and its up projection would take less memory as Pieces than in one packing.
 func (p Policy) SmallerApart(w Weights) bool {
 	size := func(parts ...weight.Tensor) int {

@@ -7,7 +7,6 @@
 #define PAGE_SLOTS 64
 #define SPLITS 16
 #define QUAD 4
-#define LANE_VECTORS 2  // of four channels, which limits a head to 256
 
 // For each layer and head, a page has keys as [channel / 4, slot, 4], so that lanes on adjacent slots read
 // adjacent memory, and then values as [slot, channel].
@@ -27,13 +26,15 @@ inline int value_offset(constant KVLayout& l, int layer_head, int slot, int c) {
 struct Attention {
   Pass pass;
   View out, q, k, v, rotary;
-  Norm q_norm, k_norm;
+  Norm q_norm, k_norm, v_norm;
+  const device float* sinks;  // optional
   device float4* queries;   // [row, quad, channel], ready for use
   device float4* partials;  // [row, quad, split]: the top score, the softmax's mass, and a sum for each channel
   KVLayout layout;
   int layer;
   int group, quads;  // query heads and quads for each head of keys
   int window, bidirectional, splits;
+  float scale;  // 0 for the usual one
 };
 
 inline long quad_index(constant Attention& a, int row, int quad) { return long(row) * a.layout.heads * a.quads + quad; }
@@ -77,19 +78,20 @@ inline void prepare_head(constant Attention& a, Place at) {
     const float scale = head_scale(a.q_norm, q, at.lane);
     device float* quad = reinterpret_cast<device float*>(a.queries + quad_index(a, at.item, quad_of(a, query)) * a.layout.padded);
     for (int c = at.lane; c < a.layout.padded; c += LANES) {
-      quad[c * QUAD + query % a.group % QUAD] = rotated(a, a.q_norm, at.item, q, scale, c) * rsqrt(float(dim));
+      quad[c * QUAD + query % a.group % QUAD] = rotated(a, a.q_norm, at.item, q, scale, c) * (a.scale != 0.0f ? a.scale : rsqrt(float(dim)));
     }
     return;
   }
+  if (a.k.data == nullptr) return;
   const device Row& row = a.pass.rows[at.item];
   const device float* k = row_of(a.k, at.item) + at.simd * dim;
   const device float* v = row_of(a.v, at.item) + at.simd * dim;
-  const float scale = head_scale(a.k_norm, k, at.lane);
+  const float scale = head_scale(a.k_norm, k, at.lane), value_scale = head_scale(a.v_norm, v, at.lane);
   const int layer_head = a.layer * a.layout.heads + at.simd;
   device T* page = buffer_of<T>(a.pass, row.span, row.slot / PAGE_SLOTS);
   for (int c = at.lane; c < a.layout.padded; c += LANES) {
     page[key_offset(a.layout, layer_head, row.slot, c)] = T(saturated<T>(rotated(a, a.k_norm, at.item, k, scale, c)));
-    page[value_offset(a.layout, layer_head, row.slot, c)] = T(saturated<T>(c < dim ? v[c] : 0.0f));
+    page[value_offset(a.layout, layer_head, row.slot, c)] = T(saturated<T>(c < dim ? normed(a.v_norm, v, value_scale, c) : 0.0f));
   }
 }
 KERNEL(attention_prepare_32, Attention, prepare_head<float>)
@@ -110,7 +112,9 @@ inline Sight sight_of(constant Attention& a, const device Row& row) {
   return Sight{from, a.bidirectional != 0 ? span.length + span.rows : row.position + 1, span.hidden_from, span.hidden_to};
 }
 
-// A running softmax, with a component for each head of the quad. A lane has the sums of its own channels.
+// A running softmax, with a component for each head of the quad. A lane has the sums of its own channels, in
+// vectors of four.
+template <int LANE_VECTORS>
 struct Softmax {
   float4 top, mass;
   float4 sums[LANE_VECTORS * 4];
@@ -130,8 +134,8 @@ inline float4 score_key(constant Attention& a, Place at, const device Row& row, 
 }
 
 // Each lane scores a key, and then all lanes share each value's channels.
-template <typename T>
-inline void attend_tile(constant Attention& a, Place at, Sight sight, int first, thread Softmax& s) {
+template <typename T, int LANE_VECTORS>
+inline void attend_tile(constant Attention& a, Place at, Sight sight, int first, thread Softmax<LANE_VECTORS>& s) {
   const bool seen = sees(sight, first + at.lane);
   if (!simd_any(seen)) return;
   const device Row& row = a.pass.rows[at.item];
@@ -156,16 +160,16 @@ inline void attend_tile(constant Attention& a, Place at, Sight sight, int first,
   }
 }
 
-template <typename T>
+template <typename T, int LANE_VECTORS>
 inline void attend_split(constant Attention& a, Place at) {
   if (at.simd >= a.layout.heads * a.quads) return;
   const Sight sight = sight_of(a, a.pass.rows[at.item]);
-  Softmax s;
+  Softmax<LANE_VECTORS> s;
   s.top = float4(-INFINITY);
   s.mass = float4(0.0f);
   UNROLL for (int i = 0; i < LANE_VECTORS * 4; i++) s.sums[i] = float4(0.0f);
   for (int page = sight.from / PAGE_SLOTS / SPLITS * SPLITS + at.part; page * PAGE_SLOTS < sight.to; page += SPLITS) {
-    for (int tile = 0; tile < PAGE_SLOTS; tile += LANES) attend_tile<T>(a, at, sight, page * PAGE_SLOTS + tile, s);
+    for (int tile = 0; tile < PAGE_SLOTS; tile += LANES) attend_tile<T, LANE_VECTORS>(a, at, sight, page * PAGE_SLOTS + tile, s);
   }
 
   device float4* partial = partial_of(a, at.item, at.simd, at.part);
@@ -175,8 +179,10 @@ inline void attend_split(constant Attention& a, Place at) {
     if (c < a.layout.padded) partial[2 + c] = s.sums[i];
   }
 }
-KERNEL(attention_split_32, Attention, attend_split<float>)
-KERNEL(attention_split_16, Attention, attend_split<half>)
+KERNEL(attention_split_32, Attention, attend_split<float, 2>)
+KERNEL(attention_split_16, Attention, attend_split<half, 2>)
+KERNEL(attention_wide_split_32, Attention, attend_split<float, 4>)
+KERNEL(attention_wide_split_16, Attention, attend_split<half, 4>)
 
 // A thread takes a column of the result. It skips empty splits, since their number depends on the other rows.
 inline void merge_splits(constant Attention& a, Place at) {
@@ -193,6 +199,7 @@ inline void merge_splits(constant Attention& a, Place at) {
     mass = fma(partial[QUAD], fade, mass);
     sum = fma(partial[(2 + at.index % a.layout.dim) * QUAD], fade, sum);
   }
+  if (a.sinks != nullptr) mass += exp(a.sinks[head] - top);
   row_of(a.out, at.item)[at.index] = sum / mass;
 }
 KERNEL(attention_merge, Attention, merge_splits)

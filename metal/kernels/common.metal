@@ -59,6 +59,16 @@ inline float simd_squares(const device float* x, int n, int lane) {
 inline float sigmoid(float x) { return 1.0f / (1.0f + exp(-x)); }
 inline float silu(float x) { return x * sigmoid(x); }
 
+struct Activation {
+  float slope, cubic, limit, shift;  // all 0 for SwiGLU
+};
+
+inline float activate(constant Activation& f, float gate, float up) {
+  if (f.limit == 0.0f) return silu(gate) * up;
+  const float g = fmin(gate, f.limit), u = fmin(fmax(up, -f.limit), f.limit);
+  return g * sigmoid(g * fma(g * g, f.cubic, f.slope)) * (u + f.shift);
+}
+
 inline float4 load4(const device float* p) { return *reinterpret_cast<const device float4*>(p); }
 
 inline float4 load4(const device half* p) {

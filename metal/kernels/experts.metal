@@ -6,7 +6,9 @@ struct Experts {
   device int* experts;
   device float* shares;
   device Batch* batches;
+  const device float* scales;  // optional
   int chosen, renormalize, choices, tile_rows;
+  int replace, unused;
 };
 
 // A simdgroup routes a row.
@@ -22,7 +24,7 @@ inline void route_row(constant Experts& a, Place at) {
     if (a.renormalize != 0) mass += share;
     if (at.lane != 0) continue;
     a.experts[first + rank] = best.index;
-    a.shares[first + rank] = share;
+    a.shares[first + rank] = a.scales != nullptr ? share * a.scales[best.index] : share;
   }
   for (int rank = 0; at.lane == 0 && rank < a.chosen; rank++) a.shares[first + rank] /= mass;
 }
@@ -49,6 +51,7 @@ inline void combine_element(constant Experts& a, Place at) {
   for (int choice = at.item * a.chosen; choice < (at.item + 1) * a.chosen; choice++) {
     sum = fma(a.shares[choice], row_of(a.results, choice)[at.index], sum);
   }
-  row_of(a.out, at.item)[at.index] += sum;
+  device float* out = row_of(a.out, at.item) + at.index;
+  *out = a.replace != 0 ? sum : *out + sum;
 }
 KERNEL(experts_combine, Experts, combine_element)

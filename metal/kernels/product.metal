@@ -89,11 +89,12 @@ struct Batch {
 struct Product {
   Matrix weights;
   View out, in;
-  const device float* bias;     // optional
+  const device float* bias;     // optional: a row for each expert
   const device Batch* batches;  // optional: one for each item; otherwise items are tiles of adjacent rows
   int rows;
   int fan_out;  // rows of `out` for each row of `in`
   int gated, add;
+  Activation activation;
 };
 
 template <int ROWS>
@@ -102,13 +103,14 @@ inline int tile_row(constant Product& a, int item, int r) {
 }
 
 // A gated panel is two pairs of a gate and its up channel.
-inline void finish_panel(constant Product& a, int row, int panel, float4 sums) {
+inline void finish_panel(constant Product& a, int row, int expert, int panel, float4 sums) {
+  const int bias = expert * (a.out.cols << a.gated);
   device float* out = row_of(a.out, row);
   const int width = a.gated != 0 ? PANEL / 2 : PANEL;
   for (int i = 0; i < min(width, a.out.cols - panel * width); i++) {
     const int col = panel * width + i;
-    float y = sums[a.gated != 0 ? 2 * i : i] + (a.bias != nullptr ? a.bias[col] : 0.0f);
-    if (a.gated != 0) y = silu(y) * (sums[2 * i + 1] + (a.bias != nullptr ? a.bias[a.out.cols + col] : 0.0f));
+    float y = sums[a.gated != 0 ? 2 * i : i] + (a.bias != nullptr ? a.bias[bias + col] : 0.0f);
+    if (a.gated != 0) y = activate(a.activation, y, sums[2 * i + 1] + (a.bias != nullptr ? a.bias[bias + a.out.cols + col] : 0.0f));
     out[col] = a.add != 0 ? out[col] + y : y;
   }
 }
@@ -158,7 +160,7 @@ inline void multiply_tile(constant Product& a, threadgroup float* tile, Place at
     const float4 total = simd_sum(sums[r]);
     if (at.lane == r) mine = total;
   }
-  if (at.lane < count) finish_panel(a, tile_row<ROWS>(a, at.item, at.lane), at.simd, mine);
+  if (at.lane < count) finish_panel(a, tile_row<ROWS>(a, at.item, at.lane), expert, at.simd, mine);
 }
 
 #define MATRIX_KERNELS(BITS)                                          \

@@ -36,6 +36,8 @@ struct Normalize {
   View out, in;
   View gate;  // optional: the result is multiplied by its SiLU
   Norm norm;
+  int add;
+  float scale;  // of the sum, if it adds
 };
 
 // One threadgroup norms each run of columns, which is a part.
@@ -50,7 +52,9 @@ inline void norm_run(constant Normalize& a, threadgroup float* sums, Place at) {
   const float scale = norm_scale(a.norm, simd_sum(at.lane * LANES < at.members ? sums[at.lane] : 0.0f));
   for (int i = at.member; i < a.norm.size; i += at.members) {
     const float y = x[i] * scale * a.norm.weight[i];
-    row_of(a.out, at.item)[first + i] = a.gate.data != nullptr ? y * silu(row_of(a.gate, at.item)[first + i]) : y;
+    device float* out = row_of(a.out, at.item) + first + i;
+    if (a.add != 0) *out = (*out + y) * a.scale;
+    else *out = a.gate.data != nullptr ? y * silu(row_of(a.gate, at.item)[first + i]) : y;
   }
 }
 SHARING_KERNEL(norm_rows, Normalize, norm_run)
@@ -65,12 +69,29 @@ inline void gate_element(constant Gate& a, Place at) {
 }
 KERNEL(gate_rows, Gate, gate_element)
 
-struct SwiGLU {
-  View out, gate, up;
+struct Activate {
+  View x, gate;
+  Activation activation;
 };
 
-inline void swiglu_element(constant SwiGLU& a, Place at) {
-  if (at.index >= a.out.cols) return;
-  row_of(a.out, at.item)[at.index] = silu(row_of(a.gate, at.item)[at.index]) * row_of(a.up, at.item)[at.index];
+inline void activate_element(constant Activate& a, Place at) {
+  if (at.index >= a.x.cols) return;
+  device float* x = row_of(a.x, at.item) + at.index;
+  *x = activate(a.activation, row_of(a.gate, at.item)[at.index], *x);
 }
-KERNEL(swiglu_rows, SwiGLU, swiglu_element)
+KERNEL(activate_rows, Activate, activate_element)
+
+struct Scale {
+  View x;
+  View in;  // optional: it is added first
+  float scale;
+  int cap;  // The scale is the limit of a tanh instead.
+};
+
+inline void scale_element(constant Scale& a, Place at) {
+  if (at.index >= a.x.cols) return;
+  device float* x = row_of(a.x, at.item) + at.index;
+  const float y = a.in.data != nullptr ? *x + row_of(a.in, at.item)[at.index] : *x;
+  *x = a.scale * (a.cap != 0 ? 2.0f * sigmoid(2.0f * y / a.scale) - 1.0f : y);
+}
+KERNEL(scale_rows, Scale, scale_element)

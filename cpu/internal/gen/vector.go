@@ -79,6 +79,13 @@ func (g *generator) vectorKernels() {
 	g.combine("AddScaled", "scale float32", addTo(scale))
 	g.combine("MulAdd", "y []float32", addTo(y))
 	g.combine("Gate", "y []float32", func(element) { g.gate(x, y) })
+	g.combine("Cap", "scale float32", func(element) { // c·tanh(z) is 2c·sigmoid(2z) − c
+		g.do(add, y, x, x)
+		g.do(div, y, y, scale)
+		g.do(add, x, scale, scale)
+		g.gate(x, y)
+		g.do(sub, x, x, scale)
+	})
 	g.reduction("Dot", "(x []float32, y []float32) float32", add, 0, func(e element, sum vec, offset int) {
 		g.load(e, x, at(r1, offset))
 		g.load(e, y, at(r2, offset))
@@ -89,6 +96,7 @@ func (g *generator) vectorKernels() {
 		g.do(maximum, top, x, top)
 	}, "x")
 	g.exp()
+	g.activate()
 	g.rotate()
 	g.update()
 	g.stores()
@@ -172,6 +180,32 @@ func (g *generator) exp() {
 		g.fold(add, v, sum)
 		g.walk(slices, 1, func() { step(single) })
 		g.floatResult(sum, "ret")
+	})
+}
+
+func (g *generator) activate() {
+	const gate, up, slope, cubic, limit, shift, floor, argument vec = 0, 1, 2, 3, 4, 5, 6, 7
+	const parameters = "(dst []float32, x []float32, y []float32, slope float32, cubic float32, limit float32, shift float32)"
+	g.function("Activate", parameters, func() {
+		for i, name := range []string{"slope", "cubic", "limit", "shift"} {
+			g.floatArgument(slope+vec(i), name)
+		}
+		g.do(xor, floor, floor, floor)
+		g.do(sub, floor, floor, limit)
+		g.each(g.slices("dst", "x", "y"), func(e element) {
+			g.load(e, gate, at(r2, 0))
+			g.load(e, up, at(r3, 0))
+			g.do(minimum, gate, limit, gate)
+			g.do(minimum, up, limit, up)
+			g.do(maximum, up, floor, up)
+			g.do(add, up, up, shift)
+			g.do(mul, argument, gate, gate)
+			g.timesPlus(argument, cubic, slope)
+			g.do(mul, argument, argument, gate)
+			g.gate(gate, argument)
+			g.do(mul, gate, gate, up)
+			g.store(e, at(r1, 0), gate)
+		})
 	})
 }
 

@@ -19,9 +19,11 @@ func newAVX2() *Set {
 	s.AddScaled = addScaledAVX2
 	s.MulAdd = mulAddAVX2
 	s.Gate = gateAVX2
+	s.Cap = capAVX2
 	s.Dot = dotAVX2
 	s.Max = maxAVX2
 	s.Exp = expAVX2
+	s.Activate = activateAVX2
 	s.Rotate = rotateAVX2
 	s.Update = updateAVX2
 	s.Store = storeAVX2
@@ -85,6 +87,9 @@ func mulAddAVX2(dst []float32, x []float32, y []float32)
 func gateAVX2(dst []float32, x []float32, y []float32)
 
 //go:noescape
+func capAVX2(dst []float32, x []float32, scale float32)
+
+//go:noescape
 func dotAVX2(x []float32, y []float32) float32
 
 //go:noescape
@@ -92,6 +97,9 @@ func maxAVX2(x []float32) float32
 
 //go:noescape
 func expAVX2(dst []float32, x []float32, top float32, scale float32) float32
+
+//go:noescape
+func activateAVX2(dst []float32, x []float32, y []float32, slope float32, cubic float32, limit float32, shift float32)
 
 //go:noescape
 func rotateAVX2(x []float32, y []float32, cos []float32, sin []float32)

@@ -19,9 +19,11 @@ func newAVX512() *Set {
 	s.AddScaled = addScaledAVX512
 	s.MulAdd = mulAddAVX512
 	s.Gate = gateAVX512
+	s.Cap = capAVX512
 	s.Dot = dotAVX512
 	s.Max = maxAVX512
 	s.Exp = expAVX512
+	s.Activate = activateAVX512
 	s.Rotate = rotateAVX512
 	s.Update = updateAVX512
 	s.Store = storeAVX512
@@ -85,6 +87,9 @@ func mulAddAVX512(dst []float32, x []float32, y []float32)
 func gateAVX512(dst []float32, x []float32, y []float32)
 
 //go:noescape
+func capAVX512(dst []float32, x []float32, scale float32)
+
+//go:noescape
 func dotAVX512(x []float32, y []float32) float32
 
 //go:noescape
@@ -92,6 +97,9 @@ func maxAVX512(x []float32) float32
 
 //go:noescape
 func expAVX512(dst []float32, x []float32, top float32, scale float32) float32
+
+//go:noescape
+func activateAVX512(dst []float32, x []float32, y []float32, slope float32, cubic float32, limit float32, shift float32)
 
 //go:noescape
 func rotateAVX512(x []float32, y []float32, cos []float32, sin []float32)

@@ -56,6 +56,9 @@ type Set struct {
 	MulAdd    func(dst, x, y []float32)                // dst += x·y
 	Gate      func(dst, x, y []float32)                // dst = x·sigmoid(y)
 	Rotate    func(x, y, cos, sin []float32)
+	Cap       func(dst, x []float32, scale float32) // dst = scale·tanh(x/scale)
+	// Activate is backend.Activation, with x for the gate and y for the up projection.
+	Activate func(dst, x, y []float32, slope, cubic, limit, shift float32)
 	// Exp sets dst to exp((x−top)·scale), but no less than exp(panel.ExpFloor), and returns the sum.
 	Exp func(dst, x []float32, top, scale float32) float32
 	// Update sets a float32 panel dst to decay·src + x·yᵀ, for y of panel.Width.

@@ -45,6 +45,8 @@ func TestVectorsMatchPortable(t *testing.T) {
 		"ScaleBy":   func(s *Set, dst, x, y []float32) { s.ScaleBy(dst, x, y, 0.3) },
 		"AddScaled": func(s *Set, dst, x, _ []float32) { s.AddScaled(dst, x, 0.3) },
 		"MulAdd":    func(s *Set, dst, x, y []float32) { s.MulAdd(dst, x, y) },
+		"Cap":       func(s *Set, dst, x, _ []float32) { s.Cap(dst, x, 0.75) },
+		"Activate":  func(s *Set, dst, x, y []float32) { s.Activate(dst, x, y, 1.7, 0.07, 0.5, 1) },
 		"Gate":      func(s *Set, dst, x, y []float32) { s.Gate(dst, x, y) },
 		"Exp":       func(s *Set, dst, x, _ []float32) { dst[len(dst)-1] = s.Exp(dst, x, 1, 0.5) / 32 },
 		"Rotate":    func(s *Set, dst, x, y []float32) { s.Rotate(dst[:len(x)], dst[len(x):], x, y) },

@@ -19,9 +19,11 @@ func newNEON() *Set {
 	s.AddScaled = addScaledNEON
 	s.MulAdd = mulAddNEON
 	s.Gate = gateNEON
+	s.Cap = capNEON
 	s.Dot = dotNEON
 	s.Max = maxNEON
 	s.Exp = expNEON
+	s.Activate = activateNEON
 	s.Rotate = rotateNEON
 	s.Update = updateNEON
 	s.Store = storeNEON
@@ -83,6 +85,9 @@ func mulAddNEON(dst []float32, x []float32, y []float32)
 func gateNEON(dst []float32, x []float32, y []float32)
 
 //go:noescape
+func capNEON(dst []float32, x []float32, scale float32)
+
+//go:noescape
 func dotNEON(x []float32, y []float32) float32
 
 //go:noescape
@@ -90,6 +95,9 @@ func maxNEON(x []float32) float32
 
 //go:noescape
 func expNEON(dst []float32, x []float32, top float32, scale float32) float32
+
+//go:noescape
+func activateNEON(dst []float32, x []float32, y []float32, slope float32, cubic float32, limit float32, shift float32)
 
 //go:noescape
 func rotateNEON(x []float32, y []float32, cos []float32, sin []float32)

@@ -1909,6 +1909,152 @@ L3:
 L4:
 	RET
 
+// func capNEON(dst []float32, x []float32, scale float32)
+TEXT ·capNEON(SB), NOSPLIT, $0-52
+	FMOVS scale+48(FP), F2
+	VDUP V2.S[0], V2.S4
+	MOVD x_len+32(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+	CMP $4, R1
+	BLT L2
+L1:
+	FMOVQ 0(R3), F0
+	WORD $0x4e20d401 /* fadd v1, v0, v0 */
+	WORD $0x6e22fc21 /* fdiv v1, v1, v2 */
+	WORD $0x4e22d440 /* fadd v0, v2, v2 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 0(R14), F8
+	WORD $0x6e21dd01 /* fmul v1, v8, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 16(R14), F8
+	WORD $0x4e21f501 /* fmax v1, v8, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 32(R14), F8
+	WORD $0x4ea1f501 /* fmin v1, v8, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 48(R14), F11
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F8
+	WORD $0x4e2bcc28 /* fmla v8, v1, v11 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F9
+	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	VMOV V1.B16, V31.B16
+	VMOV V9.B16, V1.B16
+	WORD $0x4e2bcfe1 /* fmla v1, v31, v11 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 80(R14), F10
+	MOVD $constants<>(SB), R14
+	FMOVQ 96(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e21cfea /* fmla v10, v31, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 112(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e21cfea /* fmla v10, v31, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 128(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e21cfea /* fmla v10, v31, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 144(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e21cfea /* fmla v10, v31, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e21cfea /* fmla v10, v31, v1 */
+	VSHL $23, V8.S4, V8.S4
+	WORD $0x6e28dd41 /* fmul v1, v10, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F8
+	WORD $0x4e21d501 /* fadd v1, v8, v1 */
+	WORD $0x6e21fc00 /* fdiv v0, v0, v1 */
+	WORD $0x4ea2d400 /* fsub v0, v0, v2 */
+	FMOVQ F0, 0(R2)
+	ADD $16, R2, R2
+	ADD $16, R3, R3
+	ADD $-4, R1, R1
+	CMP $4, R1
+	BGE L1
+L2:
+	CMP $1, R1
+	BLT L4
+L3:
+	FMOVS 0(R3), F0
+	VDUP V0.S[0], V0.S4
+	WORD $0x4e20d401 /* fadd v1, v0, v0 */
+	WORD $0x6e22fc21 /* fdiv v1, v1, v2 */
+	WORD $0x4e22d440 /* fadd v0, v2, v2 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 0(R14), F8
+	WORD $0x6e21dd01 /* fmul v1, v8, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 16(R14), F8
+	WORD $0x4e21f501 /* fmax v1, v8, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 32(R14), F8
+	WORD $0x4ea1f501 /* fmin v1, v8, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 48(R14), F11
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F8
+	WORD $0x4e2bcc28 /* fmla v8, v1, v11 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F9
+	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	VMOV V1.B16, V31.B16
+	VMOV V9.B16, V1.B16
+	WORD $0x4e2bcfe1 /* fmla v1, v31, v11 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 80(R14), F10
+	MOVD $constants<>(SB), R14
+	FMOVQ 96(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e21cfea /* fmla v10, v31, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 112(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e21cfea /* fmla v10, v31, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 128(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e21cfea /* fmla v10, v31, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 144(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e21cfea /* fmla v10, v31, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e21cfea /* fmla v10, v31, v1 */
+	VSHL $23, V8.S4, V8.S4
+	WORD $0x6e28dd41 /* fmul v1, v10, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F8
+	WORD $0x4e21d501 /* fadd v1, v8, v1 */
+	WORD $0x6e21fc00 /* fdiv v0, v0, v1 */
+	WORD $0x4ea2d400 /* fsub v0, v0, v2 */
+	FMOVS F0, 0(R2)
+	ADD $4, R2, R2
+	ADD $4, R3, R3
+	ADD $-1, R1, R1
+	CMP $1, R1
+	BGE L3
+L4:
+	RET
+
 // func dotNEON(x []float32, y []float32) float32
 TEXT ·dotNEON(SB), NOSPLIT, $0-52
 	MOVD x_len+8(FP), R1
@@ -2168,6 +2314,178 @@ L3:
 	BGE L3
 L4:
 	FMOVS F3, ret+56(FP)
+	RET
+
+// func activateNEON(dst []float32, x []float32, y []float32, slope float32, cubic float32, limit float32, shift float32)
+TEXT ·activateNEON(SB), NOSPLIT, $0-88
+	FMOVS slope+72(FP), F2
+	VDUP V2.S[0], V2.S4
+	FMOVS cubic+76(FP), F3
+	VDUP V3.S[0], V3.S4
+	FMOVS limit+80(FP), F4
+	VDUP V4.S[0], V4.S4
+	FMOVS shift+84(FP), F5
+	VDUP V5.S[0], V5.S4
+	WORD $0x6e261cc6 /* eor v6, v6, v6 */
+	WORD $0x4ea4d4c6 /* fsub v6, v6, v4 */
+	MOVD x_len+32(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+	MOVD y_base+48(FP), R4
+	CMP $4, R1
+	BLT L2
+L1:
+	FMOVQ 0(R3), F0
+	FMOVQ 0(R4), F1
+	WORD $0x4ea0f480 /* fmin v0, v4, v0 */
+	WORD $0x4ea1f481 /* fmin v1, v4, v1 */
+	WORD $0x4e21f4c1 /* fmax v1, v6, v1 */
+	WORD $0x4e25d421 /* fadd v1, v1, v5 */
+	WORD $0x6e20dc07 /* fmul v7, v0, v0 */
+	VMOV V7.B16, V31.B16
+	VMOV V2.B16, V7.B16
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
+	WORD $0x6e20dce7 /* fmul v7, v7, v0 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 0(R14), F8
+	WORD $0x6e27dd07 /* fmul v7, v8, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 16(R14), F8
+	WORD $0x4e27f507 /* fmax v7, v8, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 32(R14), F8
+	WORD $0x4ea7f507 /* fmin v7, v8, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 48(R14), F11
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F8
+	WORD $0x4e2bcce8 /* fmla v8, v7, v11 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F9
+	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	VMOV V7.B16, V31.B16
+	VMOV V9.B16, V7.B16
+	WORD $0x4e2bcfe7 /* fmla v7, v31, v11 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 80(R14), F10
+	MOVD $constants<>(SB), R14
+	FMOVQ 96(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e27cfea /* fmla v10, v31, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 112(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e27cfea /* fmla v10, v31, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 128(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e27cfea /* fmla v10, v31, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 144(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e27cfea /* fmla v10, v31, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e27cfea /* fmla v10, v31, v7 */
+	VSHL $23, V8.S4, V8.S4
+	WORD $0x6e28dd47 /* fmul v7, v10, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F8
+	WORD $0x4e27d507 /* fadd v7, v8, v7 */
+	WORD $0x6e27fc00 /* fdiv v0, v0, v7 */
+	WORD $0x6e21dc00 /* fmul v0, v0, v1 */
+	FMOVQ F0, 0(R2)
+	ADD $16, R2, R2
+	ADD $16, R3, R3
+	ADD $16, R4, R4
+	ADD $-4, R1, R1
+	CMP $4, R1
+	BGE L1
+L2:
+	CMP $1, R1
+	BLT L4
+L3:
+	FMOVS 0(R3), F0
+	VDUP V0.S[0], V0.S4
+	FMOVS 0(R4), F1
+	VDUP V1.S[0], V1.S4
+	WORD $0x4ea0f480 /* fmin v0, v4, v0 */
+	WORD $0x4ea1f481 /* fmin v1, v4, v1 */
+	WORD $0x4e21f4c1 /* fmax v1, v6, v1 */
+	WORD $0x4e25d421 /* fadd v1, v1, v5 */
+	WORD $0x6e20dc07 /* fmul v7, v0, v0 */
+	VMOV V7.B16, V31.B16
+	VMOV V2.B16, V7.B16
+	WORD $0x4e23cfe7 /* fmla v7, v31, v3 */
+	WORD $0x6e20dce7 /* fmul v7, v7, v0 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 0(R14), F8
+	WORD $0x6e27dd07 /* fmul v7, v8, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 16(R14), F8
+	WORD $0x4e27f507 /* fmax v7, v8, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 32(R14), F8
+	WORD $0x4ea7f507 /* fmin v7, v8, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 48(R14), F11
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F8
+	WORD $0x4e2bcce8 /* fmla v8, v7, v11 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F9
+	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	VMOV V7.B16, V31.B16
+	VMOV V9.B16, V7.B16
+	WORD $0x4e2bcfe7 /* fmla v7, v31, v11 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 80(R14), F10
+	MOVD $constants<>(SB), R14
+	FMOVQ 96(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e27cfea /* fmla v10, v31, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 112(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e27cfea /* fmla v10, v31, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 128(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e27cfea /* fmla v10, v31, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 144(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e27cfea /* fmla v10, v31, v7 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F11
+	VMOV V10.B16, V31.B16
+	VMOV V11.B16, V10.B16
+	WORD $0x4e27cfea /* fmla v10, v31, v7 */
+	VSHL $23, V8.S4, V8.S4
+	WORD $0x6e28dd47 /* fmul v7, v10, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F8
+	WORD $0x4e27d507 /* fadd v7, v8, v7 */
+	WORD $0x6e27fc00 /* fdiv v0, v0, v7 */
+	WORD $0x6e21dc00 /* fmul v0, v0, v1 */
+	FMOVS F0, 0(R2)
+	ADD $4, R2, R2
+	ADD $4, R3, R3
+	ADD $4, R4, R4
+	ADD $-1, R1, R1
+	CMP $1, R1
+	BGE L3
+L4:
 	RET
 
 // func rotateNEON(x []float32, y []float32, cos []float32, sin []float32)

@@ -14,7 +14,7 @@ func portable() *Set {
 		Name:  "portable",
 		Store: store, StoreAdded: storeAdded, StoreGated: storeGated,
 		Dot: dot, Max: maximum, Scale: scaleTo, ScaleBy: scaleBy, AddScaled: addScaled, MulAdd: mulAdd,
-		Gate: gate, Rotate: rotate, Exp: exp, Update: update,
+		Gate: gate, Cap: softCap, Activate: activate, Rotate: rotate, Exp: exp, Update: update,
 		ToF16: toF16, ToI16: toI16, FromF16: fromF16, FromBF16: fromBF16, Touch: touch,
 	}
 	s.Multiply[panel.F32], s.Multiply[panel.F16], s.Multiply[panel.I16] = multiplyF32, multiplyF16, multiplyI16
@@ -101,6 +101,19 @@ func mulAdd(dst, x, y []float32) {
 func gate(dst, x, y []float32) {
 	for i, v := range x {
 		dst[i] = v * Sigmoid(y[i])
+	}
+}
+
+func softCap(dst, x []float32, scale float32) {
+	for i, v := range x {
+		dst[i] = scale * float32(math.Tanh(float64(v/scale)))
+	}
+}
+
+func activate(dst, x, y []float32, slope, cubic, limit, shift float32) {
+	for i, v := range x {
+		g, u := min(v, limit), min(max(y[i], -limit), limit)
+		dst[i] = g * Sigmoid(g*(slope+cubic*g*g)) * (u + shift)
 	}
 }
 

@@ -30,8 +30,6 @@ func (b Block) Forward(p *Pass, x backend.Tensor) {
 type Linear struct {
 	Weights backend.Matrix
 	Bias    backend.Tensor
-	// Activator is set if Weights is a gate stacked on an up projection, and does not join them itself.
-	Activator backend.Activator
 }
 
 // Apply returns Weights · norm(x) + Bias in scratch memory. The zero norm is none.
@@ -39,12 +37,7 @@ func (l Linear) Apply(p *Pass, x backend.Tensor, norm backend.Norm) backend.Tens
 	cols, _ := l.Weights.Shape()
 	out := p.New(x.Rows, cols)
 	p.Linear(backend.Linear{Out: out, In: x, Norm: norm, Weights: l.Weights, Bias: l.Bias})
-	if l.Activator == nil {
-		return out
-	}
-	joined := p.New(x.Rows, cols/2)
-	l.Activator.SwiGLU(joined, out.Columns(0, cols/2), out.Columns(cols/2, cols/2))
-	return joined
+	return out
 }
 
 // AddTo computes out += Weights · x + Bias.

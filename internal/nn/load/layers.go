@@ -51,8 +51,8 @@ func (s Scope) linear(w backend.Weights, in int, bias bool, parts ...Part) layer
 	}
 	var linear layers.Linear
 	w.Format = cmp.Or(w.Format, s.Format)
-	if device, ok := s.Device.(backend.Activator); ok && device.Policy().SmallerApart(w) {
-		linear.Activator, w.Gated = device, false
+	if device, ok := s.Device.(backend.Packer); ok && device.Policy().SmallerApart(w) {
+		linear.Apart, w.Gated = true, false
 	}
 	linear.Weights = s.Pack(w)
 	if bias {
