@@ -9,10 +9,6 @@ import (
 	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/internal/quantised"
 	"github.com/specdec/specdec/models"
-	"github.com/specdec/specdec/models/llama"
-	"github.com/specdec/specdec/models/qwen3"
-	"github.com/specdec/specdec/models/qwen35"
-	"github.com/specdec/specdec/models/qwen3moe"
 	"github.com/specdec/specdec/target"
 )
 
@@ -50,27 +46,15 @@ func find(config []byte) (loader, error) {
 	if IsBlockDrafter(config) || IsEagle3(config) {
 		return nil, errors.New("this is a drafter: give it as the draft model, and its target as the model")
 	}
-	switch modelType := load.ModelType(config); modelType {
-	case "llama", "mistral", "qwen2":
-		return erase(llama.New), nil
-	case "qwen3":
-		return erase(qwen3.New), nil
-	case "qwen3_moe":
-		return erase(qwen3moe.New), nil
-	case "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text":
-		return erase(qwen35.New), nil
-	default:
-		return nil, fmt.Errorf("config.json: model_type %q is not supported: use llama, mistral, qwen2, qwen3, "+
-			"qwen3_moe, qwen3_5 or qwen3_5_moe", modelType)
+	modelType, known := load.ModelType(config), []string(nil)
+	for _, f := range families {
+		if slices.Contains(f.modelTypes, modelType) {
+			return f.load, nil
+		}
+		known = append(known, slices.DeleteFunc(slices.Clone(f.modelTypes), isTextVariant)...)
 	}
+	return nil, fmt.Errorf("config.json: model_type %q is not supported: use %s or %s",
+		modelType, strings.Join(known[:len(known)-1], ", "), known[len(known)-1])
 }
 
-func erase[M Model](open func(*models.Source) (M, error)) loader {
-	return func(source *models.Source) (Model, error) {
-		model, err := open(source)
-		if err != nil {
-			return nil, err
-		}
-		return model, nil
-	}
-}
+func isTextVariant(modelType string) bool { return strings.HasSuffix(modelType, "_text") }

@@ -10,27 +10,43 @@ import (
 	"github.com/specdec/specdec/target"
 )
 
-// New puts the embedding and the output head around blocks, and finishes loading.
-func New(s load.Scope, c *load.Config, blocks []layers.Block, finalNorm backend.Norm) (*Model, error) {
+// A Stack is what a family has between the embedding and the output head. Only Blocks and Norm are required.
+type Stack struct {
+	EmbeddingScale float32
+	// Start sees each pass's tokens and scaled embeddings. Its scratch tensors last through all blocks.
+	Start  func(p *layers.Pass, tokens, x backend.Tensor)
+	Blocks []layers.Block
+	Norm   backend.Norm
+	// LogitCap turns logits into LogitCap · tanh(logit / LogitCap).
+	LogitCap float32
+	// Ropes replaces the config's one rotary table by several.
+	Ropes []target.RoPEInput
+}
+
+// New puts the embedding and the output head around a stack, and finishes loading.
+func New(s load.Scope, c *load.Config, stack Stack) (*Model, error) {
 	embedding, head := s.EmbeddingAndHead(c)
 	info := target.Info{
 		Layers: c.Layers, Hidden: c.Hidden, Vocabulary: c.Vocabulary, Context: c.Context,
 		EndTokens: s.EndTokens, Trees: true,
 	}
-	var rope target.InputHandler = c.Rope
-	if device, ok := s.Device.(backend.Static); ok {
-		rope = &layers.RememberedRope{RoPEInput: c.Rope}
-		if len(s.Buckets) == 0 {
-			s.Buckets = device.Buckets()
-		}
+	remembered := &layers.RememberedRope{RoPEInput: c.Rope}
+	if stack.Ropes != nil {
+		remembered.RoPEInput, remembered.Others = stack.Ropes[0], stack.Ropes[1:]
+	}
+	var rope target.InputHandler = remembered
+	if device, static := s.Device.(backend.Static); static && len(s.Buckets) == 0 {
+		s.Buckets = device.Buckets()
+	} else if !static && stack.Ropes == nil {
+		rope = c.Rope
 	}
 	if len(s.Buckets) > 0 {
 		info.MaxRows = slices.Max(s.Buckets)
 	}
-	inputs, err := target.NewInputs(graphs(s.Buckets, c.Rope), target.TokenInput{}, rope)
+	inputs, err := target.NewInputs(graphs(s.Buckets, remembered), target.TokenInput{}, rope)
 	s.Fail(err)
 	inner := &Inner{
-		embedding: embedding, blocks: blocks, norm: finalNorm,
+		embedding: embedding, stack: stack,
 		info: info, caches: s.Caches(c.States), inputs: inputs, pass: layers.Pass{Backend: s.Device},
 	}
 	s.Ignore("rotary_emb.inv_freq") // a buffer that old exports saved
@@ -41,14 +57,14 @@ func New(s load.Scope, c *load.Config, blocks []layers.Block, finalNorm backend.
 	return &Model{Inner: inner, head: layers.Linear{Weights: head}, loader: s.Loader, side: layers.Pass{Backend: s.Device}}, nil
 }
 
-func graphs(buckets []int, rope target.RoPEInput) []target.Graph {
+func graphs(buckets []int, rope *layers.RememberedRope) []target.Graph {
 	var all []target.Graph
 	for _, rows := range buckets {
 		all = append(all, target.Graph{
 			Name: fmt.Sprintf("%d rows", rows), Rows: rows,
 			Inputs: map[string]target.Descriptor{
 				target.TokenInput{}.Name(): {Shape: []int{rows}},
-				rope.Name():                {Shape: []int{rows, 2 * len(rope.Frequencies)}},
+				rope.Name():                {Shape: []int{rows, rope.Width()}},
 			},
 		})
 	}

@@ -21,8 +21,7 @@ var errClosed = errors.New("the model is closed")
 // Inner is a decoder without its output head: an embedding, blocks and a final norm.
 type Inner struct {
 	embedding backend.Matrix
-	blocks    []layers.Block
-	norm      backend.Norm
+	stack     Stack
 
 	info   target.Info
 	caches *cache.Factory
@@ -49,7 +48,7 @@ func (m *Inner) CallCapturing(inputs []int32, c *cache.Cache, layerIDs []int) ([
 	}
 	var hidden, captured []float32
 	err := m.prefill(&sequence{model: m, cache: c}, inputs, layerIDs, func(x, taps backend.Tensor) error {
-		m.pass.Norm(x, x, m.norm)
+		m.pass.Norm(x, x, m.stack.Norm)
 		normed, err := m.pass.Read(x)
 		if err != nil {
 			return err
@@ -133,11 +132,14 @@ func (m *Inner) forward(rows int, layerIDs []int, feed Feed) (x, taps backend.Te
 	if feed.Tokens.Exists() {
 		p.Copy(ids.Slice(0, rows), feed.Tokens)
 	}
-	p.Embed(x, m.embedding, ids)
+	m.embed(p, x, ids)
 	if feed.Hidden.Len() > 0 {
 		m.copier.Copy(p.Backend, x.Slice(0, rows), opaque.OpenValue(&feed.Hidden), 0, feed.Hidden.Layers())
 	}
-	for i, block := range m.blocks {
+	if m.stack.Start != nil {
+		m.stack.Start(p, ids, x)
+	}
+	for i, block := range m.stack.Blocks {
 		block.Forward(p, x)
 		for tap, layer := range layerIDs {
 			if layer == i {
@@ -146,6 +148,11 @@ func (m *Inner) forward(rows int, layerIDs []int, feed Feed) (x, taps backend.Te
 		}
 	}
 	return x.Slice(0, rows), taps.Slice(0, rows)
+}
+
+func (m *Inner) embed(p *layers.Pass, x, tokens backend.Tensor) {
+	p.Embed(x, m.embedding, tokens)
+	p.Scale(x, m.stack.EmbeddingScale)
 }
 
 func (m *Inner) readCaptures(taps backend.Tensor, layerIDs []int) (capture.States, error) {

@@ -60,10 +60,16 @@ func (m *Model) queue(ctx context.Context, pass target.Pass, feed Feed) (logits,
 		if len(pass.Logits) > 0 {
 			wanted := m.pass.New(len(pass.Logits), x.Cols)
 			m.pass.Gather(wanted, x, m.pass.Ints(m.logitRows))
-			logits = m.head.Apply(&m.pass, wanted, m.norm)
+			logits = m.logits(&m.pass, wanted, m.stack.Norm)
 		}
 	})
 	return logits, taps, err
+}
+
+func (m *Model) logits(p *layers.Pass, x backend.Tensor, norm backend.Norm) backend.Tensor {
+	logits := m.head.Apply(p, x, norm)
+	p.SoftCap(logits, m.stack.LogitCap)
+	return logits
 }
 
 // admit checks a pass and readies its sequences.
@@ -87,7 +93,7 @@ func (m *Model) admit(ctx context.Context, pass target.Pass) error {
 	return m.begin(pass.Rows)
 }
 
-// Embed fills dst, laid out as [token, hidden].
+// Embed fills dst, laid out as [token, hidden], with what enters the first layer.
 func (m *Model) Embed(dst []float32, tokens []int32) error {
 	for _, token := range tokens {
 		if err := m.checkToken(token, 0); err != nil {
@@ -95,7 +101,9 @@ func (m *Model) Embed(dst []float32, tokens []int32) error {
 		}
 	}
 	return m.runAside(dst, len(tokens)*m.info.Hidden, func(p *layers.Pass) backend.Tensor {
-		return p.LookUp(m.embedding, p.Ints(tokens))
+		x := p.New(len(tokens), m.info.Hidden)
+		m.embed(p, x, p.Ints(tokens))
+		return x
 	})
 }
 
@@ -105,7 +113,7 @@ func (m *Model) Logits(dst, hidden []float32) error {
 		return fmt.Errorf("%d values are no whole number of hidden states of size %d", len(hidden), m.info.Hidden)
 	}
 	return m.runAside(dst, len(hidden)/m.info.Hidden*m.info.Vocabulary, func(p *layers.Pass) backend.Tensor {
-		return m.head.Apply(p, p.Floats(hidden, m.info.Hidden), backend.Norm{})
+		return m.logits(p, p.Floats(hidden, m.info.Hidden), backend.Norm{})
 	})
 }
 

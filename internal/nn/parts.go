@@ -20,6 +20,8 @@ type Parts struct {
 	WeightBytes     int          // read by a pass, counting every expert
 	IdleBytes       int          // of those, the experts that one row does not choose
 	Rewinds         bool         // a sequence can fork at any earlier position
+	// These are as Stack has them, and are not in the matrices.
+	EmbeddingScale, LogitCap float32
 
 	model *Model
 }
@@ -50,7 +52,8 @@ func PartsOf(t target.Target) (Parts, bool) {
 		return Parts{}, false
 	}
 	parts := Parts{
-		Device: m.loader.Device, Embedding: m.embedding, Head: m.head.Weights, Norm: m.norm, model: m,
+		Device: m.loader.Device, Embedding: m.embedding, Head: m.head.Weights, Norm: m.stack.Norm, model: m,
+		EmbeddingScale: m.stack.EmbeddingScale, LogitCap: m.stack.LogitCap,
 		Exact: m.loader.Exact(), WeightBytes: m.loader.Bytes(), IdleBytes: m.loader.IdleBytes(), Rewinds: m.caches.Rewinds(),
 	}
 	if parts.Embedding != parts.Head {

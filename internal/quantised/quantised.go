@@ -17,7 +17,7 @@ type Tensors = map[string]weight.Tensor
 // Join returns the tensors with each quantised matrix as one. It leaves out the scales of activations, keys and
 // values, since devices keep those finer than the file asks.
 func (c *Config) Join(stored Tensors) (Tensors, error) {
-	j := &joiner{Config: c, left: maps.Clone(stored), transposes: &transposes{}}
+	j := &joiner{Config: c, left: maps.Clone(stored), transposer: &weight.Transposer{}}
 	j.heights, j.widths = c.extents()
 	joined := Tensors{}
 	for _, name := range slices.Sorted(maps.Keys(stored)) {
@@ -61,7 +61,7 @@ type joiner struct {
 	*Config
 	heights, widths []int
 	left            Tensors
-	transposes      *transposes
+	transposer      *weight.Transposer
 	err             error
 }
 

@@ -1,13 +1,8 @@
 package quantised
 
-import (
-	"slices"
-	"sync"
+import "github.com/specdec/specdec/internal/weight"
 
-	"github.com/specdec/specdec/internal/weight"
-)
-
-// A transpose is a matrix with its axes swapped. Each of its rows is spread over all of the stored tensor, so that is read whole.
+// A transpose is a matrix with its axes swapped.
 type transpose struct {
 	weight.Tensor
 	source weight.Tensor
@@ -15,75 +10,9 @@ type transpose struct {
 
 // transposed takes a matrix whose numbers have two or four bytes.
 func (j *joiner) transposed(name string, encodings ...weight.Encoding) transpose {
-	source, held := j.take(name, encodings...), j.transposes
+	source := j.take(name, encodings...)
 	if len(source.Shape) != 2 {
 		j.misfit(source)
 	}
-	size := source.Encoding.Bytes(source.Rows())
-	return transpose{weight.Computed(name, source.Encoding, []int{source.Cols(), source.Rows()}, func(dst []byte, first int) error {
-		whole, err := held.get(source)()
-		if err == nil {
-			copy(dst, whole[first*size:])
-		}
-		return err
-	}), source}
-}
-
-// transposes holds the latest ones, which is enough because devices pack a matrix or two at a time.
-type transposes struct {
-	mutex  sync.Mutex
-	latest []heldTranspose // oldest first
-	bytes  int
-}
-
-type heldTranspose struct {
-	name  string
-	bytes int
-	read  func() ([]byte, error)
-}
-
-const (
-	heldBytes = 32 << 20
-	leastHeld = 6 // the levels, scales and zeros of a gate and an up projection
-)
-
-func (h *transposes) get(source weight.Tensor) func() ([]byte, error) {
-	h.mutex.Lock()
-	defer h.mutex.Unlock()
-	for _, held := range slices.Backward(h.latest) {
-		if held.name == source.Name {
-			return held.read
-		}
-	}
-	added := heldTranspose{source.Name, source.Rows() * source.RowBytes(), sync.OnceValues(func() ([]byte, error) { return swapAxes(source) })}
-	h.latest, h.bytes = append(h.latest, added), h.bytes+added.bytes
-	for h.bytes > heldBytes && len(h.latest) > leastHeld {
-		h.bytes -= h.latest[0].bytes
-		h.latest = slices.Delete(h.latest, 0, 1)
-	}
-	return added.read
-}
-
-// swapAxes reads a few rows at a time, which then fill a cache line of each new row.
-func swapAxes(t weight.Tensor) ([]byte, error) {
-	const step = 16
-	rows, rowBytes, size := t.Rows(), t.RowBytes(), t.Encoding.Bytes(1)
-	swapped, stored := make([]byte, rows*rowBytes), make([]byte, min(step, rows)*rowBytes)
-	for first := 0; first < rows; first += step {
-		n := min(step, rows-first)
-		if err := t.ReadRows(stored[:n*rowBytes], first); err != nil {
-			return nil, err
-		}
-		for col := range t.Cols() {
-			to, from := swapped[(col*rows+first)*size:], stored[col*size:]
-			for row := range n {
-				if size == 4 {
-					*(*[4]byte)(to[4*row:]) = [4]byte(from[row*rowBytes:])
-				} else {
-					*(*[2]byte)(to[2*row:]) = [2]byte(from[row*rowBytes:])
-				}
-			}
-		}
-	}
-	return swapped, nil
+	return transpose{j.transposer.Transpose(source), source}
 }

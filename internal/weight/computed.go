@@ -50,6 +50,21 @@ func (t Tensor) Converted(e Encoding, convert func(dst, stored []byte)) Tensor {
 	})
 }
 
+// EveryOther returns a matrix's even rows, or from 1 its odd ones.
+func (t Tensor) EveryOther(from int) Tensor {
+	size := t.RowBytes()
+	return Computed(t.Name, t.Encoding, []int{t.Rows() / 2, t.Cols()}, func(dst []byte, first int) error {
+		both := make([]byte, 2*len(dst))
+		if err := t.ReadRows(both, 2*first); err != nil {
+			return err
+		}
+		for at := 0; at < len(dst); at += size {
+			copy(dst[at:][:size], both[2*at+from*size:])
+		}
+		return nil
+	})
+}
+
 // Mapped returns f of each value, as F32 or Expanded.
 func (t Tensor) Mapped(e Encoding, f func(float32) float32) Tensor {
 	return Computed(t.Name, e, t.Shape, func(dst []byte, first int) error {

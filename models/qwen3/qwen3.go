@@ -19,7 +19,7 @@ func New(source *models.Source) (*Model, error) {
 		return nil, err
 	}
 	w := loader.Root().In("model")
-	model, err := nn.New(w, &c.Config, w.Blocks(&c.Config, c.block), w.Norm("norm", c.Hidden, c.Epsilon))
+	model, err := nn.New(w, &c.Config, nn.Stack{Blocks: w.Blocks(&c.Config, c.block), Norm: w.Norm("norm", c.Hidden, c.Epsilon)})
 	if err != nil {
 		return nil, err
 	}
@@ -31,7 +31,7 @@ func (c *config) block(w load.Scope, layer int) layers.Block {
 	window, err := c.Window(layer)
 	w.FailConfig(err)
 	attention := load.AttentionOptions{QKNorm: true, QKVBias: c.AttentionBias, OutputBias: c.AttentionBias, Window: window}
-	return layers.Block{
+	return layers.PreNorm{
 		MixerNorm:       w.Norm("input_layernorm", c.Hidden, c.Epsilon),
 		Mixer:           w.In("self_attn").Attention(&c.Config, attention),
 		FeedForwardNorm: w.Norm("post_attention_layernorm", c.Hidden, c.Epsilon),

@@ -17,11 +17,8 @@ func New(source *models.Source) (*Model, error) {
 		return nil, err
 	}
 	loader.Ignore("visual.", "mtp.") // the vision tower and the multi-token head
-	w := loader.Root().In("model")
-	if w.Has("language_model.embed_tokens.weight") {
-		w = w.In("language_model")
-	}
-	model, err := nn.New(w, &c.Config, w.Blocks(&c.Config, c.block), w.CentredNorm("norm", c.Hidden, c.Epsilon))
+	w := loader.TextModel()
+	model, err := nn.New(w, &c.Config, nn.Stack{Blocks: w.Blocks(&c.Config, c.block), Norm: w.CentredNorm("norm", c.Hidden, c.Epsilon)})
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +27,7 @@ func New(source *models.Source) (*Model, error) {
 
 // block is x += mixer(norm(x)), then x += SwiGLU(norm(x)) or its experts.
 func (c *config) block(w load.Scope, layer int) layers.Block {
-	block := layers.Block{
+	block := layers.PreNorm{
 		MixerNorm:       w.CentredNorm("input_layernorm", c.Hidden, c.Epsilon),
 		FeedForwardNorm: w.CentredNorm("post_attention_layernorm", c.Hidden, c.Epsilon),
 	}

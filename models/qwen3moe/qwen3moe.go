@@ -26,7 +26,7 @@ func New(source *models.Source) (*Model, error) {
 	}
 	loader.FailConfig(load.CheckSizes(load.Size{Key: "decoder_sparse_step", Value: c.SparseStep, Most: 1 << 10}))
 	w := loader.Root().In("model")
-	model, err := nn.New(w, &c.Config, w.Blocks(&c.Config, c.block), w.Norm("norm", c.Hidden, c.Epsilon))
+	model, err := nn.New(w, &c.Config, nn.Stack{Blocks: w.Blocks(&c.Config, c.block), Norm: w.Norm("norm", c.Hidden, c.Epsilon)})
 	if err != nil {
 		return nil, err
 	}
@@ -39,7 +39,7 @@ func (c *config) block(w load.Scope, layer int) layers.Block {
 	if c.UseSliding {
 		attention.Window = c.WindowSize()
 	}
-	return layers.Block{
+	return layers.PreNorm{
 		MixerNorm:       w.Norm("input_layernorm", c.Hidden, c.Epsilon),
 		Mixer:           w.In("self_attn").Attention(&c.Config, attention),
 		FeedForwardNorm: w.Norm("post_attention_layernorm", c.Hidden, c.Epsilon),

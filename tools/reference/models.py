@@ -14,7 +14,9 @@ from typing import Any
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from tokenizer import MARK, O200K
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 TESTDATA = Path(__file__).resolve().parents[2] / "internal" / "fixture" / "testdata"
 VOCABULARY = 300
@@ -55,7 +57,12 @@ class Fixture:
     tokenizer: str = "qwen2"  # llama.cpp's name for the pre-tokenizer
     dtype: torch.dtype = torch.bfloat16
     old_spelling: bool = False
+    mxfp4: bool = False
     save: Config = field(default_factory=dict)
+
+    @property
+    def is_gemma(self) -> bool:
+        return self.architecture.startswith("Gemma4")
 
 
 def rope(kind: str = "default", theta: float = 50000.0, **more: Any) -> Config:
@@ -93,6 +100,20 @@ VISION = {
     "patch_size": 2,
     "out_hidden_size": 64,
     "num_position_embeddings": 4,
+}
+SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "sliding_window": 8}
+GEMMA = SMALL | {"head_dim": 16, "global_head_dim": 32, "num_key_value_heads": 1, "final_logit_softcapping": 3.0}
+SLIDING_FULL = ["sliding_attention", "full_attention"]
+KEYS_AS_VALUES = {"attention_k_eq_v": True, "num_key_value_heads": 2, "num_global_key_value_heads": 1}
+GPT_OSS = SMALL | {
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "head_dim": 8,
+    "num_local_experts": 4,
+    "num_experts_per_tok": 2,
+    "swiglu_limit": 1.0,  # low enough to show when it is ignored
+    **rope("yarn", 150000.0, factor=32.0, original_max_position_embeddings=64, truncate=False),
+    **UNTIED,
 }
 
 FIXTURES = {
@@ -133,6 +154,30 @@ FIXTURES = {
     "qwen35": Fixture("Qwen3_5ForCausalLM", HYBRID | FOUR_HYBRID_LAYERS, save={"save_original_format": False}),
     "qwen35-vl": Fixture("Qwen3_5ForConditionalGeneration", HYBRID | {"linear_num_value_heads": 2}),
     "qwen35moe": Fixture("Qwen3_5MoeForCausalLM", HYBRID | EXPERTS | UNTIED | {"shared_expert_intermediate_size": 32}),
+    "gemma4": Fixture(  # as E2B
+        "Gemma4ForConditionalGeneration",
+        GEMMA
+        | {"num_hidden_layers": 5, "layer_types": ["sliding_attention", *SLIDING_FULL * 2], "num_kv_shared_layers": 2}
+        | {"use_double_wide_mlp": True, "hidden_size_per_layer_input": 4, "vocab_size_per_layer_input": VOCABULARY},
+        "gemma4",
+        old_spelling=True,
+    ),
+    "gemma4-moe": Fixture(  # as 26B-A4B
+        "Gemma4ForCausalLM",
+        GEMMA
+        | KEYS_AS_VALUES
+        | {"num_hidden_layers": 2, "layer_types": SLIDING_FULL, "hidden_size_per_layer_input": 0}
+        | {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 16},
+        "gemma4",
+    ),
+    "gemma4-unified": Fixture(  # as 12B
+        "Gemma4UnifiedForConditionalGeneration",
+        GEMMA | KEYS_AS_VALUES | {"num_hidden_layers": 2, "layer_types": SLIDING_FULL, "global_head_dim": 512},
+        "gemma4",
+        old_spelling=True,
+    ),
+    "gptoss": Fixture("GptOssForCausalLM", GPT_OSS | {"intermediate_size": 24}, "gpt-4o", old_spelling=True),
+    "gptoss-mxfp4": Fixture("GptOssForCausalLM", GPT_OSS, "gpt-4o", old_spelling=True, mxfp4=True),
 }
 
 
@@ -144,13 +189,13 @@ def split_words(digits: str) -> Any:
     return pre_tokenizers.Split(Regex(words), "isolated")
 
 
-def write_tokenizer(folder: Path, family: str) -> None:
-    """Write a tiny byte-level vocabulary behind the pipeline that the family's real tokenizer has."""
-    tokenizer = Tokenizer(models.BPE(ignore_merges=family == "llama-bpe"))
+def byte_level_tokenizer(family: str) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE(ignore_merges=family in ("llama-bpe", "gpt-4o")))
     split = {
         "smollm": pre_tokenizers.Digits(individual_digits=True),
         "llama-bpe": split_words(r"\p{N}{1,3}"),
         "qwen2": split_words(r"\p{N}"),
+        "gpt-4o": pre_tokenizers.Split(Regex(O200K), "isolated"),
     }[family]
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=family == "smollm")
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, to_bytes])
@@ -159,11 +204,29 @@ def write_tokenizer(folder: Path, family: str) -> None:
         vocab_size=VOCABULARY - len(SPECIAL), initial_alphabet=to_bytes.alphabet(), show_progress=False
     )
     tokenizer.train_from_iterator([CORPUS], trainer)
+    return tokenizer
+
+
+def gemma_tokenizer() -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE(byte_fallback=True))
+    tokenizer.normalizer = normalizers.Replace(" ", MARK)
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace(MARK, " "), decoders.ByteFallback(), decoders.Fuse()])
+    trainer = trainers.BpeTrainer(  # type: ignore[no-untyped-call]
+        vocab_size=VOCABULARY - len(SPECIAL), special_tokens=[f"<0x{b:02X}>" for b in range(256)], show_progress=False
+    )
+    tokenizer.train_from_iterator([CORPUS], trainer)
+    return Tokenizer.from_str(json.dumps(json.loads(tokenizer.to_str()) | {"added_tokens": []}))
+
+
+def write_tokenizer(folder: Path, family: str) -> None:
+    """Write a tiny vocabulary behind the pipeline that the family's real tokenizer has."""
+    tokenizer = gemma_tokenizer() if family == "gemma4" else byte_level_tokenizer(family)
     tokenizer.add_special_tokens(SPECIAL)
     assert tokenizer.get_vocab_size() == VOCABULARY
     if family == "qwen2":
         tokenizer.normalizer = normalizers.NFC()
-    if family == "llama-bpe":
+    if family in ("llama-bpe", "gemma4"):
         begin = [(SPECIAL[0], COMMON["bos_token_id"])]
         tokenizer.post_processor = processors.TemplateProcessing(single=f"{SPECIAL[0]} $A", special_tokens=begin)
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
@@ -185,6 +248,8 @@ def randomise(model: torch.nn.Module) -> None:
             parameter.data = noise - 2  # slow decay, so that the recurrent state matters many tokens later
         elif name.endswith("model.norm.weight"):
             parameter.data += noise - 1  # both signs, or a tied head repeats its input
+        elif name.endswith(("router.scale", "per_expert_scale", "sinks")):
+            parameter.data = 1 + 0.5 * noise
         elif "norm" in name:
             parameter.data += 0.3 * noise
         elif parameter.ndim == 1:
@@ -192,6 +257,11 @@ def randomise(model: torch.nn.Module) -> None:
         else:
             gain = 0.3 if "o_proj" in name else 1.0  # attention averages, which pulls greedy text into a loop
             parameter.data = gain * noise / parameter.shape[-1] ** 0.5
+    modules: Any = model.modules()
+    for module in modules:
+        if hasattr(module, "layer_scalar"):
+            module.layer_scalar.uniform_(0.5, 1.5)
+            module.self_attn.q_norm.weight.data *= 2 / module.self_attn.head_dim**0.5  # Gemma does not scale scores.
 
 
 def use_old_spelling(path: Path) -> None:
@@ -202,11 +272,49 @@ def use_old_spelling(path: Path) -> None:
     config["rope_scaling"] = None if scaling["rope_type"] == "default" else scaling
     config["torch_dtype"] = config.pop("dtype")
     config.pop("layer_types", None)
-    if "num_local_experts" in config:
+    if "num_local_experts" in config and config["model_type"] != "gpt_oss":
         config["num_experts"] = config.pop("num_local_experts")
     if config["model_type"] == "llama":
         del config["head_dim"]
     write_json(path, config)
+
+
+def use_released_gemma(folder: Path, fixture: Fixture) -> None:
+    """Name the global heads as Gemma 4's released configs do."""
+    config = json.loads((folder / "config.json").read_text())
+    del config["text_config"]["per_layer_config"]
+    config["text_config"] |= {key: fixture.config.get(key) for key in ["global_head_dim", "num_global_key_value_heads"]}
+    write_json(folder / "config.json", config)
+
+
+def add_unused_gemma_tensors(path: Path, fixture: Fixture) -> None:
+    """Add a tensor of another sense, and one of the key projections that layers with shared keys still have."""
+    tensors = load_file(path) | {"model.embed_vision.embedding_projection.weight": torch.zeros(4, 4)}
+    if fixture.config.get("num_kv_shared_layers"):
+        tensors["model.language_model.layers.4.self_attn.k_proj.weight"] = torch.zeros(4, 4)
+    save_file(tensors, path, metadata={"format": "pt"})
+
+
+def draw_mxfp4(model: Any) -> dict[str, torch.Tensor]:
+    """Give gpt-oss's experts random weights in MXFP4, as transformers decodes them, and return what a file stores."""
+    stored = {}
+    for name, parameter in model.named_parameters():
+        if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+            experts, inputs, outputs = parameter.shape
+            blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+            scales = torch.randint(122, 125, blocks.shape[:-1], dtype=torch.uint8)
+            parameter.data = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+            stored |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+    return stored
+
+
+def store_mxfp4(folder: Path, stored: dict[str, torch.Tensor]) -> None:
+    tensors = {name: t for name, t in load_file(folder / "model.safetensors").items() if f"{name}_blocks" not in stored}
+    save_file(tensors | stored, folder / "model.safetensors", metadata={"format": "pt"})
+    config = json.loads((folder / "config.json").read_text())
+    unconverted = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+    config["quantization_config"] = {"quant_method": "mxfp4", "modules_to_not_convert": unconverted}
+    write_json(folder / "config.json", config)
 
 
 def use_released_layout(path: Path) -> None:
@@ -222,14 +330,17 @@ def write_checkpoint(folder: Path, fixture: Fixture) -> None:
     config = json.loads(json.dumps(COMMON | fixture.config))  # transformers changes what it is given
     multimodal = fixture.architecture.endswith("ConditionalGeneration")
     if multimodal:
-        config = {"text_config": config, "vision_config": VISION, "tie_word_embeddings": True}
+        config = {"text_config": config, "vision_config": None if fixture.is_gemma else VISION}
+        config["tie_word_embeddings"] = True
     model = cls(cls.config_class(**config))
     randomise(model)
     shutil.rmtree(folder, ignore_errors=True)
     model.to(fixture.dtype).save_pretrained(folder, **fixture.save)
-    if fixture.old_spelling:
+    if fixture.old_spelling and fixture.is_gemma:
+        use_released_gemma(folder, fixture)
+    elif fixture.old_spelling:
         use_old_spelling(folder / "config.json")
-    if multimodal:
+    if multimodal and not fixture.is_gemma:
         use_released_layout(folder / "model.safetensors")
     write_tokenizer(folder, fixture.tokenizer)
 
@@ -265,9 +376,14 @@ def distinct_greedy_tokens(model: Any) -> int:
 def main() -> None:
     torch.set_grad_enabled(False)
     for name in sys.argv[1:] or FIXTURES:
+        folder, fixture = TESTDATA / name, FIXTURES[name]
         torch.manual_seed(zlib.crc32(name.encode()))
-        write_checkpoint(TESTDATA / name, FIXTURES[name])
-        model = load(TESTDATA / name, FIXTURES[name])
+        write_checkpoint(folder, fixture)
+        model = load(folder, fixture)
+        if fixture.mxfp4:
+            store_mxfp4(folder, draw_mxfp4(model))
+        if fixture.is_gemma and fixture.old_spelling:
+            add_unused_gemma_tensors(folder / "model.safetensors", fixture)
         write_expected(TESTDATA / "expected" / f"{name}.bin", model)
         print(f"{name}: {distinct_greedy_tokens(model)} distinct tokens in a greedy text of 51")
 

@@ -3,14 +3,20 @@ package layers
 
 import "github.com/specdec/specdec/internal/backend"
 
+// A Block is one step of the residual stream.
+type Block interface {
+	// Forward updates x in place.
+	Forward(p *Pass, x backend.Tensor)
+}
+
 // A Layer is one half of a pre-norm block.
 type Layer interface {
 	// Forward computes x += layer(norm(x)).
 	Forward(p *Pass, x backend.Tensor, norm backend.Norm)
 }
 
-// A Block mixes a row with its history and then transforms it alone.
-type Block struct {
+// A PreNorm block mixes a row with its history and then transforms it alone.
+type PreNorm struct {
 	MixerNorm       backend.Norm
 	Mixer           Layer
 	FeedForwardNorm backend.Norm
@@ -18,7 +24,7 @@ type Block struct {
 }
 
 // Forward adds both halves to the residual stream x.
-func (b Block) Forward(p *Pass, x backend.Tensor) {
+func (b PreNorm) Forward(p *Pass, x backend.Tensor) {
 	mark := p.Mark()
 	b.Mixer.Forward(p, x, b.MixerNorm)
 	p.Release(mark)
@@ -26,18 +32,59 @@ func (b Block) Forward(p *Pass, x backend.Tensor) {
 	p.Release(mark)
 }
 
+// A Branch is one half of a block that has more to do before it adds.
+type Branch interface {
+	// Apply returns branch(norm(x)) in scratch memory.
+	Apply(p *Pass, x backend.Tensor, norm backend.Norm) backend.Tensor
+}
+
+// A Sandwich puts a branch between two norms.
+type Sandwich struct {
+	Before backend.Norm
+	Branch Branch
+	After  backend.Norm
+	Scale  float32 // 0 for none
+}
+
+// Forward computes x = (x + after(branch(before(x)))) · scale.
+func (s *Sandwich) Forward(p *Pass, x backend.Tensor) {
+	mark := p.Mark()
+	p.Add(backend.Add{Out: x, In: s.Branch.Apply(p, x, s.Before), Norm: s.After, Scale: s.Scale})
+	p.Release(mark)
+}
+
+// Sandwiches are a block that runs them in turn.
+type Sandwiches []Sandwich
+
+// Forward implements Block.
+func (all Sandwiches) Forward(p *Pass, x backend.Tensor) {
+	for i := range all {
+		all[i].Forward(p, x)
+	}
+}
+
 // Linear is a matrix and its optional bias.
 type Linear struct {
-	Weights backend.Matrix
-	Bias    backend.Tensor
+	Weights    backend.Matrix
+	Bias       backend.Tensor
+	Activation backend.Activation // of gated weights
 }
 
 // Apply returns Weights · norm(x) + Bias in scratch memory. The zero norm is none.
 func (l Linear) Apply(p *Pass, x backend.Tensor, norm backend.Norm) backend.Tensor {
+	return l.apply(p, backend.Linear{In: x, Norm: norm})
+}
+
+// ApplyLast returns Weights · x + Bias, for an x that nothing else reads.
+func (l Linear) ApplyLast(p *Pass, x backend.Tensor) backend.Tensor {
+	return l.apply(p, backend.Linear{In: x, LastUse: true})
+}
+
+func (l Linear) apply(p *Pass, op backend.Linear) backend.Tensor {
 	cols, _ := l.Weights.Shape()
-	out := p.New(x.Rows, cols)
-	p.Linear(backend.Linear{Out: out, In: x, Norm: norm, Weights: l.Weights, Bias: l.Bias})
-	return out
+	op.Out, op.Weights, op.Bias, op.Activation = p.New(op.In.Rows, cols), l.Weights, l.Bias, l.Activation
+	p.Linear(op)
+	return op.Out
 }
 
 // AddTo computes out += Weights · x + Bias.
@@ -50,10 +97,15 @@ func (l Linear) AddLast(p *Pass, out, x backend.Tensor) {
 	p.Linear(backend.Linear{Out: out, In: x, Weights: l.Weights, Bias: l.Bias, Add: true, LastUse: true})
 }
 
-// MLP is SwiGLU: down(silu(gate(x)) ⊙ up(x)).
+// MLP is down(activation(gate(x), up(x))), by default SwiGLU.
 type MLP struct{ GateUp, Down Linear }
 
 // Forward implements Layer.
 func (m *MLP) Forward(p *Pass, x backend.Tensor, norm backend.Norm) {
 	m.Down.AddLast(p, x, m.GateUp.Apply(p, x, norm))
+}
+
+// Apply implements Branch.
+func (m *MLP) Apply(p *Pass, x backend.Tensor, norm backend.Norm) backend.Tensor {
+	return m.Down.ApplyLast(p, m.GateUp.Apply(p, x, norm))
 }

@@ -93,6 +93,20 @@ func (p *Pass) LookUp(table backend.Matrix, tokens backend.Tensor) backend.Tenso
 	return out
 }
 
+// Scale multiplies x in place, unless the factor is 0, which stands for none.
+func (p *Pass) Scale(x backend.Tensor, factor float32) {
+	if factor != 0 && factor != 1 {
+		p.Add(backend.Add{Out: x, Scale: factor})
+	}
+}
+
+// SoftCap is Cap, unless the limit is 0, which stands for none.
+func (p *Pass) SoftCap(x backend.Tensor, limit float32) {
+	if limit != 0 {
+		p.Cap(x, limit)
+	}
+}
+
 // Pick returns a scratch tensor with the rows of x that a column lists.
 func (p *Pass) Pick(x, rows backend.Tensor) backend.Tensor {
 	out := p.New(rows.Rows, x.Cols)

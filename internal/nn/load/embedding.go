@@ -28,6 +28,24 @@ func (s Scope) EmbeddingAndHead(c *Config) (embedding, head backend.Matrix) {
 	return embedding, pack(output)
 }
 
+// Table loads a matrix whose rows are only looked up, so that a pass reads next to none of it.
+func (s Scope) Table(name string, rows, cols int) backend.Matrix {
+	before := s.bytes
+	m := s.Pack(backend.Weights{Parts: []weight.Tensor{s.Tensor(name+".weight", rows, cols)}, Head: true})
+	s.bytes = before
+	return m
+}
+
+// TextModel is the scope of the language model, in a checkpoint that may also have other senses.
+func (l *Loader) TextModel() Scope {
+	for _, prefix := range []string{"model.language_model", "language_model.model"} {
+		if w := l.Root().In(prefix); w.Has("embed_tokens.weight") {
+			return w
+		}
+	}
+	return l.Root().In("model")
+}
+
 // same compares two matrices of one shape. Some tied checkpoints store their embedding twice, while some
 // fine-tuned ones have a head of their own, perhaps in a few rows only, and still say that they are tied.
 func same(a, b weight.Tensor) bool {

@@ -2,6 +2,8 @@ package load
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
@@ -18,7 +20,7 @@ func (s Scope) Blocks(c *Config, load func(w Scope, layer int) layers.Block) []l
 
 // Norm loads an RMS norm.
 func (s Scope) Norm(name string, size int, epsilon float32) backend.Norm {
-	return backend.Norm{Weight: s.Upload(s.Floats(name+".weight", size), size), Epsilon: epsilon}
+	return backend.Norm{Weight: s.Vector(name+".weight", size), Epsilon: epsilon}
 }
 
 // CentredNorm loads an RMS norm that scales by 1 + w.
@@ -28,6 +30,25 @@ func (s Scope) CentredNorm(name string, size int, epsilon float32) backend.Norm 
 		scale[i]++
 	}
 	return backend.Norm{Weight: s.Upload(scale, size), Epsilon: epsilon}
+}
+
+// BareNorm is an RMS norm without weights.
+func (l *Loader) BareNorm(size int, epsilon float32) backend.Norm {
+	return backend.Norm{Weight: l.Upload(slices.Repeat([]float32{1}, size), size), Epsilon: epsilon}
+}
+
+// ScaledNorm is an RMS norm whose weights are a tensor's times a factor.
+func (s Scope) ScaledNorm(tensor string, size int, epsilon, factor float32) backend.Norm {
+	scale := s.Floats(tensor, size)
+	for i := range scale {
+		scale[i] *= factor
+	}
+	return backend.Norm{Weight: s.Upload(scale, size), Epsilon: epsilon}
+}
+
+// Vector loads a tensor of one axis as a row.
+func (s Scope) Vector(name string, size int) backend.Tensor {
+	return s.Upload(s.Floats(name, size), size)
 }
 
 // A Part is one projection of a fused Linear: its name and its output channels.
@@ -73,12 +94,31 @@ func (s Scope) MLP(hidden, intermediate int, bias bool) *layers.MLP {
 
 // NewAttention declares a layer's keys and values. The caller loads the weights.
 func (l *Loader) NewAttention(c *Config, window int) *layers.Attention {
-	spec := backend.StateSpec{Name: "kv", KV: backend.KVLayout{Heads: c.KVHeads, Dim: c.HeadDim}, Window: window}
-	if window > 0 {
-		spec.Name = "sliding_kv"
-	}
-	state, layer := l.Declare(spec)
+	state, layer := l.Declare(backend.StateSpec{Name: kvName(window), KV: backend.KVLayout{Heads: c.KVHeads, Dim: c.HeadDim}, Window: window})
 	return &layers.Attention{Heads: c.Heads, Window: window, Layout: &l.states[state].KV, State: state, Layer: layer}
+}
+
+// ShareAttention is NewAttention for a layer that reads the keys and values of the last one of its kind.
+func (l *Loader) ShareAttention(c *Config, window int) *layers.Attention {
+	state := l.findState(kvName(window))
+	if state < 0 {
+		l.FailConfig(fmt.Errorf("a layer shares the state %s, which no earlier layer has", kvName(window)))
+		return &layers.Attention{}
+	}
+	layout := &l.states[state].KV
+	if layout.Dim != c.HeadDim || c.Heads%layout.Heads != 0 {
+		l.FailConfig(fmt.Errorf("%d heads of size %d cannot read %d key heads of size %d", c.Heads, c.HeadDim, layout.Heads, layout.Dim))
+	}
+	return &layers.Attention{
+		Projects: layers.QueriesAlone, Heads: c.Heads, Window: l.states[state].Window, Layout: layout, State: state, Layer: layout.Layers - 1,
+	}
+}
+
+func kvName(window int) string {
+	if window > 0 {
+		return "sliding_kv"
+	}
+	return "kv"
 }
 
 // AttentionOptions are the ways in which families differ.

@@ -153,7 +153,7 @@ func (l *Loader) isZeroBias(name string) bool {
 	return err == nil && !slices.ContainsFunc(values, func(value float32) bool { return value != 0 })
 }
 
-// Bytes is the size of the loaded matrices.
+// Bytes is the size of the loaded matrices, but for those from Table.
 func (l *Loader) Bytes() int { return l.bytes }
 
 // IdleBytes is the part of Bytes that belongs to experts which one row does not choose.
@@ -172,12 +172,23 @@ func (l *Loader) Free() {
 
 // Declare adds a layer to the named state. It returns the state's index and the layer's index in it.
 func (l *Loader) Declare(spec backend.StateSpec) (state, layer int) {
-	state = slices.IndexFunc(l.states, func(s *backend.StateSpec) bool { return s.Name == spec.Name })
+	state = l.findState(spec.Name)
 	if state < 0 {
 		state, l.states = len(l.states), append(l.states, &spec)
 	}
 	l.states[state].KV.Layers++
 	return state, l.states[state].KV.Layers - 1
+}
+
+func (l *Loader) findState(name string) int {
+	return slices.IndexFunc(l.states, func(s *backend.StateSpec) bool { return s.Name == name })
+}
+
+// Borrow declares another model's states, for layers that only read them.
+func (l *Loader) Borrow(specs []backend.StateSpec) {
+	for _, spec := range specs {
+		l.states = append(l.states, &spec)
+	}
 }
 
 // Specs lists the declared states.

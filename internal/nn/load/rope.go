@@ -47,18 +47,25 @@ func (c *Config) resolveRope() error {
 	}
 	p.Theta = cmp.Or(p.Theta, c.RopeTheta, 10000)
 	p.OriginalContext = cmp.Or(p.OriginalContext, float64(c.Context))
+	kind := cmp.Or(p.Type, p.OldType, "default")
 	dim := int(float64(c.HeadDim) * cmp.Or(p.RotaryFraction, c.RotaryFraction, 1))
-	if dim < 2 || dim > c.HeadDim || dim%2 != 0 {
+	turning := dim / 2
+	if kind == "proportional" && dim <= c.HeadDim { // Pairs span the whole head, and the slowest stand still.
+		dim = c.HeadDim
+	}
+	if turning < 1 || dim > c.HeadDim || dim%2 != 0 {
 		return fmt.Errorf("head_dim and partial_rotary_factor give %d rotary channels, not an even number up to %d", dim, c.HeadDim)
 	}
 
 	// Each kind of scaling divides frequency i by something.
 	var divisor func(i int, frequency float64) float64
-	switch kind := cmp.Or(p.Type, p.OldType, "default"); kind {
+	switch kind {
 	case "default":
 		divisor = func(int, float64) float64 { return 1 }
 	case "linear":
 		divisor = func(int, float64) float64 { return p.Factor }
+	case "proportional":
+		divisor = func(int, float64) float64 { return cmp.Or(p.Factor, 1) }
 	case "llama3":
 		divisor = p.llama3
 	case "yarn":
@@ -71,11 +78,11 @@ func (c *Config) resolveRope() error {
 		}
 		divisor = func(i int, _ float64) float64 { return p.Factors[i] }
 	default:
-		return fmt.Errorf("rope_type %q is not supported, only default, linear, llama3 and yarn", kind)
+		return fmt.Errorf("rope_type %q is not supported, only default, linear, llama3, yarn and proportional", kind)
 	}
 
 	c.Rope.Frequencies = make([]float32, dim/2)
-	for i := range c.Rope.Frequencies {
+	for i := range turning {
 		// Rounded step by step as transformers does: a last bit shows at long positions.
 		plain := float64(1 / float32(math.Pow(p.Theta, float64(float32(2*i)/float32(dim)))))
 		scaled := plain / divisor(i, plain)

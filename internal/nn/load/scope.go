@@ -31,6 +31,12 @@ func (s Scope) Has(name string) bool {
 	return ok
 }
 
+// Quantised reports whether a tensor is stored as levels.
+func (s Scope) Quantised(name string) bool {
+	t, _ := s.Tensors.Tensor(s.prefix + name)
+	return t.Encoding.Scheme().Bits > 0
+}
+
 // Tensor finds a tensor of the given shape.
 func (s Scope) Tensor(name string, shape ...int) weight.Tensor {
 	name = s.prefix + name

@@ -2,6 +2,7 @@ package load
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/specdec/specdec/internal/backend"
@@ -19,11 +20,11 @@ func (s Source) WeightBytes(format backend.Format) (bytes int) {
 	for _, name := range s.Tensors.Names() {
 		t, _ := s.Tensors.Tensor(name)
 		head := strings.HasSuffix(name, "embed_tokens.weight") || name == "lm_head.weight"
-		if len(t.Shape) < 2 || strings.Contains(name, "visual.") || strings.Contains(name, "mtp.") || head && tied && counted {
+		if len(t.Shape) < 2 || IsOtherSense(name) || strings.Contains(name, "mtp.") || head && tied && counted {
 			continue
 		}
 		counted = counted || head
-		w, _ := backend.Weights{Parts: []weight.Tensor{t}, Format: format, Head: head}.Sorted()
+		w, _ := backend.Weights{Parts: []weight.Tensor{t}, Format: format, Head: head || strings.Contains(name, "embed_tokens")}.Sorted()
 		bytes += policy.Choose(w).Bytes(t.Rows() * t.Cols())
 	}
 	return bytes
@@ -41,6 +42,12 @@ func (s Source) FormatWithin(limit int) (name string, bytes int, fits bool) {
 		}
 	}
 	return name, bytes, false
+}
+
+// IsOtherSense reports whether a tensor belongs to a multimodal checkpoint's vision or hearing.
+func IsOtherSense(name string) bool {
+	part, _, _ := strings.Cut(strings.TrimPrefix(name, "model."), ".")
+	return slices.Contains([]string{"visual", "vision_tower", "audio_tower", "vision_embedder", "embed_vision", "embed_audio"}, part)
 }
 
 func isTied(config []byte) bool {
