@@ -121,7 +121,13 @@ func (c *Checkpoint) readEndTokens() {
 	}
 	// Converters keep one id of generation_config.json's list, so the others are known by their text, as in llama.cpp.
 	tokens, _ := lookup[[]string](c.metadata, tokensKey)
-	for _, text := range []string{"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>", "<|end_of_text|>"} {
+	for _, text := range []string{
+		"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>", "<|end_of_text|>",
+		"<|return|>", "<|call|>", "<turn|>", "<|tool_response>",
+	} {
 		c.addEndToken(int32(slices.Index(tokens, text)))
+	}
+	if slices.Contains(tokens, "<turn|>") { // Gemma 4 may name that as its eos.
+		c.addEndToken(int32(slices.Index(tokens, "<eos>")))
 	}
 }

@@ -21,15 +21,20 @@ type object = map[string]any
 var architectures = map[string]struct {
 	modelType, class string
 	complete         func(*translation, object)
+	tensors          map[string]string // These come before the usual names. A leading slash stands for the checkpoint's root.
 }{
-	"llama":     {"llama", "LlamaForCausalLM", (*translation).completeLlama},
-	"qwen2":     {"qwen2", "Qwen2ForCausalLM", (*translation).completeTarget},
-	"qwen3":     {"qwen3", "Qwen3ForCausalLM", (*translation).completeTarget},
-	"qwen3moe":  {"qwen3_moe", "Qwen3MoeForCausalLM", (*translation).completeExperts},
-	"qwen35":    {"qwen3_5_text", "Qwen3_5ForCausalLM", (*translation).completeHybrid},
-	"qwen35moe": {"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", (*translation).completeHybridExperts},
-	"dflash":    {"qwen3", "DFlashDraftModel", (*translation).completeDrafter},
-	"eagle3":    {"llama", "Eagle3DraftModel", (*translation).completeEagle},
+	"llama":     {"llama", "LlamaForCausalLM", (*translation).completeLlama, nil},
+	"qwen2":     {"qwen2", "Qwen2ForCausalLM", (*translation).completeTarget, nil},
+	"qwen3":     {"qwen3", "Qwen3ForCausalLM", (*translation).completeTarget, nil},
+	"qwen3moe":  {"qwen3_moe", "Qwen3MoeForCausalLM", (*translation).completeExperts, nil},
+	"qwen35":    {"qwen3_5_text", "Qwen3_5ForCausalLM", (*translation).completeHybrid, nil},
+	"qwen35moe": {"qwen3_5_moe_text", "Qwen3_5MoeForCausalLM", (*translation).completeHybridExperts, nil},
+	"gemma4":    {"gemma4_text", "Gemma4ForCausalLM", (*translation).completeGemma, gemmaNames},
+	"gpt-oss":   {"gpt_oss", "GptOssForCausalLM", (*translation).completeGPTOSS, gptOSSNames},
+
+	"gemma4-assistant": {"gemma4_assistant", "Gemma4AssistantForCausalLM", (*translation).completeAssistant, gemmaNames},
+	"dflash":           {"qwen3", "DFlashDraftModel", (*translation).completeDrafter, nil},
+	"eagle3":           {"llama", "Eagle3DraftModel", (*translation).completeEagle, nil},
 }
 
 // A translation turns a GGUF model back into the checkpoint that it was converted from.
@@ -98,15 +103,17 @@ func (t *translation) config() ([]byte, error) {
 		"hidden_size":             t.hidden,
 		"num_attention_heads":     t.heads,
 		"head_dim":                t.headSize,
-		"num_key_value_heads":     t.size(t.key("attention.head_count_kv"), t.heads),
 		"max_position_embeddings": t.size(t.key("context_length"), 0),
 		"rms_norm_eps":            t.number(t.key(epsilon), required[float64](t.metadata, t.key(epsilon))),
 		"rope_theta":              t.number(t.key("rope.freq_base"), 10000),
 		"rope_scaling":            t.ropeScaling(),
 		"attention_bias":          t.has("blk.0.attn_output.bias"),
 	}
-	if _, ok := t.values[t.key("feed_forward_length")]; ok || t.architecture != "qwen35moe" { // That one has no dense layers.
-		config["intermediate_size"] = t.size(t.key("feed_forward_length"), 0)
+	if !t.isGemma() { // Its layers differ in these.
+		config["num_key_value_heads"] = t.size(t.key("attention.head_count_kv"), t.heads)
+		if _, ok := t.values[t.key("feed_forward_length")]; ok || t.architecture != "qwen35moe" { // That one has no dense layers.
+			config["intermediate_size"] = t.size(t.key("feed_forward_length"), 0)
+		}
 	}
 	refuseUnless(t, "attention.value_length", int64(t.headSize))
 	refuseUnless(t, "rope.dimension_count", int64(t.rotary))

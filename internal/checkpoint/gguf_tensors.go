@@ -80,12 +80,19 @@ func (t *translation) rename(stored string) string {
 		return ""
 	}
 	stem, suffix := parts[2], parts[3]
-	under := func(prefix string, names map[string]string) string {
-		if name, ok := names[stem+suffix]; ok {
+	under := func(prefix string, usual map[string]string) string {
+		for _, names := range []map[string]string{architectures[t.architecture].tensors, usual} {
+			name, whole := names[stem+suffix]
+			if name = cmp.Or(name, names[stem]); name == "" {
+				continue
+			}
+			if !whole {
+				name += suffix
+			}
+			if rooted, ok := strings.CutPrefix(name, "/"); ok {
+				return rooted
+			}
 			return prefix + name
-		}
-		if name, ok := names[stem]; ok {
-			return prefix + name + suffix
 		}
 		return ""
 	}

@@ -7,12 +7,12 @@ import (
 
 // GGUF holds the tokenizer.ggml.* metadata of a GGUF file.
 type GGUF struct {
-	Model          string // "gpt2" (byte-level) or "llama" (SentencePiece)
+	Model          string // "gpt2" (byte-level), "llama" (SentencePiece) or "gemma4" (SentencePiece's spelling, with merges)
 	Pre            string // names the pre-tokenizer of a "gpt2" model
 	Tokens         []string
 	Types          []int32   // by token; may be empty
 	Scores         []float32 // by token, for "llama"
-	Merges         []string  // for "gpt2"
+	Merges         []string  // for "gpt2" and "gemma4"
 	BOS, EOS       int32     // -1 for none
 	AddBOS, AddEOS bool
 	AddSpacePrefix bool // for "llama"; a file that does not say means true
@@ -40,13 +40,17 @@ const (
 	lower         = `[\p{Ll}\p{Lm}\p{Lo}\p{M}]`
 	tekkenPattern = `[^\r\n\p{L}\p{N}]?` + upper + `*` + lower + `+|[^\r\n\p{L}\p{N}]?` + upper + `+` + lower +
 		`*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*` + spaces
+
+	contraction  = `(?i:'s|'t|'re|'ve|'m|'ll|'d)?`
+	o200kPattern = `[^\r\n\p{L}\p{N}]?` + upper + `*` + lower + `+` + contraction + `|[^\r\n\p{L}\p{N}]?` + upper + `+` + lower +
+		`*` + contraction + `|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*` + spaces
 )
 
 const sentencePieceMark = "▁"
 
 // UsuallyAddsBOS is llama.cpp's AddBOS for a file that does not say.
 func (g *GGUF) UsuallyAddsBOS() bool {
-	return g.Model == "llama" || slices.Contains([]string{"llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0", "tekken"}, g.Pre)
+	return g.Model == "llama" || g.Model == "gemma4" || slices.Contains([]string{"llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0", "tekken"}, g.Pre)
 }
 
 // FromGGUF builds the tokenizer that a GGUF file describes.
@@ -103,7 +107,14 @@ func (g *GGUF) definition() (*definition, error) {
 	case "gpt2":
 		return def, g.describeByteLevel(def)
 	case "llama":
-		return def, g.describeSentencePiece(def)
+		describeSentencePiece(def, g.AddSpacePrefix)
+		if len(g.Scores) != len(g.Tokens) {
+			return nil, g.wrongLength("scores", len(g.Scores))
+		}
+		return def, nil
+	case "gemma4":
+		describeSentencePiece(def, false)
+		return def, g.describeMerges(def)
 	}
 	return nil, unsupported("tokenizer.ggml.model %q", g.Model)
 }
@@ -126,6 +137,8 @@ func (g *GGUF) describeByteLevel(def *definition) error {
 		regex = llama3Pattern
 	case "tekken":
 		regex, def.Model.IgnoreMerges = tekkenPattern, true
+	case "gpt-4o":
+		regex, def.Model.IgnoreMerges = o200kPattern, true
 	case "qwen2", "deepseek-r1-qwen":
 		regex, def.Normalizer = qwen2Pattern, &stage{Type: "NFC"}
 	case "megrez", "kormo":
@@ -135,33 +148,33 @@ func (g *GGUF) describeByteLevel(def *definition) error {
 	default:
 		return fmt.Errorf("tokenizer.ggml.pre %.40q is not supported; use the model's safetensors folder, which has its tokenizer.json", g.Pre)
 	}
+	def.PreTokenizer = &stage{Type: "Sequence", PreTokenizers: append(stages,
+		stage{Type: "Split", Behavior: "Isolated", Pattern: pattern{Regex: regex}},
+		stage{Type: "ByteLevel", AddPrefixSpace: new(false), UseRegex: new(false)})}
+	def.Decoder = &stage{Type: "ByteLevel"}
+	return g.describeMerges(def)
+}
+
+func (g *GGUF) describeMerges(def *definition) error {
 	if len(g.Merges) == 0 {
 		return g.wrongLength("merges", 0)
 	}
 	for _, merge := range g.Merges {
 		def.Model.Merges = append(def.Model.Merges, merge)
 	}
-	def.PreTokenizer = &stage{Type: "Sequence", PreTokenizers: append(stages,
-		stage{Type: "Split", Behavior: "Isolated", Pattern: pattern{Regex: regex}},
-		stage{Type: "ByteLevel", AddPrefixSpace: new(false), UseRegex: new(false)})}
-	def.Decoder = &stage{Type: "ByteLevel"}
 	return nil
 }
 
-func (g *GGUF) describeSentencePiece(def *definition) error {
-	if len(g.Scores) != len(g.Tokens) {
-		return g.wrongLength("scores", len(g.Scores))
-	}
+func describeSentencePiece(def *definition, spacePrefix bool) {
 	normalizers := []stage{{Type: "Replace", Pattern: pattern{String: " "}, Content: sentencePieceMark}}
 	decoders := []stage{{Type: "Replace", Pattern: pattern{String: sentencePieceMark}, Content: " "}, {Type: "ByteFallback"}, {Type: "Fuse"}}
-	if g.AddSpacePrefix { // As in llama.cpp, the space also follows each special token: the file does not say otherwise.
+	if spacePrefix { // As in llama.cpp, the space also follows each special token: the file does not say otherwise.
 		normalizers = append(normalizers, stage{Type: "Prepend", Prepend: sentencePieceMark})
 		decoders = append(decoders, stage{Type: "Strip", Content: " ", Start: 1})
 	}
 	def.Normalizer = &stage{Type: "Sequence", Normalizers: normalizers}
 	def.Decoder = &stage{Type: "Sequence", Decoders: decoders}
 	def.Model.ByteFallback = true
-	return nil
 }
 
 // mergeByScore derives SentencePiece's merges: any two tokens may join into a third, and the

@@ -27,9 +27,9 @@ type splitter func(s span, next func(span))
 // gpt2Pattern is built into the ByteLevel pre-tokenizer.
 const gpt2Pattern = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 
-// isolate makes a span of each match of pattern, and of each gap between matches.
+// cutAt ends a span after each match of pattern and, if matches are isolated, also before each.
 // Tokenizers' patterns look ahead, which package regexp cannot.
-func isolate(pattern string) (splitter, error) {
+func cutAt(pattern string, isolated bool) (splitter, error) {
 	re, err := regexp2.Compile(pattern, regexp2.OptionMaxBacktrackingStackSize(-1))
 	if err != nil {
 		return nil, fmt.Errorf("pattern %q is not supported: %w", pattern, err)
@@ -38,8 +38,11 @@ func isolate(pattern string) (splitter, error) {
 		matches, _ := re.FindAllStringIndex(s.text, -1) // fails only on limits, and none is set
 		done := 0
 		for _, match := range matches {
-			s.emit(done, match[0], next)
-			s.emit(match[0], match[1], next)
+			if isolated {
+				s.emit(done, match[0], next)
+				done = match[0]
+			}
+			s.emit(done, match[1], next)
 			done = match[1]
 		}
 		s.emit(done, len(s.text), next)

@@ -23,14 +23,15 @@ type stage struct {
 	Content          string  `json:"content"`
 	Prepend          string  `json:"prepend"`
 	Behavior         string  `json:"behavior"`
-	IndividualDigits bool    `json:"individual_digits"`
-	AddPrefixSpace   *bool   `json:"add_prefix_space"`
-	UseRegex         *bool   `json:"use_regex"`
-	Replacement      string  `json:"replacement"`
-	PrependScheme    string  `json:"prepend_scheme"`
-	Split            *bool   `json:"split"`
-	Start            int     `json:"start"`
-	Stop             int     `json:"stop"`
+	Invert           bool
+	IndividualDigits bool   `json:"individual_digits"`
+	AddPrefixSpace   *bool  `json:"add_prefix_space"`
+	UseRegex         *bool  `json:"use_regex"`
+	Replacement      string `json:"replacement"`
+	PrependScheme    string `json:"prepend_scheme"`
+	Split            *bool  `json:"split"`
+	Start            int    `json:"start"`
+	Stop             int    `json:"stop"`
 
 	Single        []struct{ SpecialToken *struct{ ID string } } `json:"single"`
 	SpecialTokens map[string]struct{ IDs []int32 }              `json:"special_tokens"`
@@ -106,10 +107,10 @@ func (b *builder) addSplitter(s stage) error {
 		b.splitters = append(b.splitters, digits(s.IndividualDigits))
 		return nil
 	case "Split":
-		if s.Behavior != "Isolated" {
+		if s.Behavior != "Isolated" && (s.Behavior != "MergedWithPrevious" || s.Invert) {
 			return unsupported("Split with behavior %q", s.Behavior)
 		}
-		return b.addPattern(cmp.Or(s.Pattern.Regex, regexp2.Escape(s.Pattern.String)))
+		return b.addPattern(cmp.Or(s.Pattern.Regex, regexp2.Escape(s.Pattern.String)), s.Behavior == "Isolated")
 	case "Metaspace":
 		scheme, err := s.prependScheme()
 		b.mark = s.Replacement
@@ -121,8 +122,8 @@ func (b *builder) addSplitter(s stage) error {
 	return unsupported("%q", s.Type)
 }
 
-func (b *builder) addPattern(pattern string) error {
-	split, err := isolate(pattern)
+func (b *builder) addPattern(pattern string, isolated bool) error {
+	split, err := cutAt(pattern, isolated)
 	b.splitters = append(b.splitters, split)
 	return err
 }
@@ -132,7 +133,7 @@ func (b *builder) addByteLevel(s stage) (err error) {
 		b.splitters = append(b.splitters, prefixSpace)
 	}
 	if onByDefault(s.UseRegex) {
-		err = b.addPattern(gpt2Pattern)
+		err = b.addPattern(gpt2Pattern, true)
 	}
 	b.splitters, b.byteLevel = append(b.splitters, spellBytes), true
 	return err

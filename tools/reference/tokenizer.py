@@ -33,6 +33,11 @@ TEKKEN = (
     rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
 )
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+{CONTRACTION}|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*{CONTRACTION}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
+)
 
 PIECES = [
     *["the", " the", "The", "THE", " quick", "aaaa", "camelCase", "snake_case", "x", "é", "naïve", "ß", "İ", "ǅ"],
@@ -119,6 +124,15 @@ def sentencepiece(*, metaspace: bool) -> Tokenizer:
     return Tokenizer.from_str(json.dumps(definition))
 
 
+def gemma(cut: str) -> Tokenizer:
+    """Llama 2's vocabulary behind the pipeline of transformers' Gemma, which cuts after spaces that are gone by then."""
+    tokenizer = sentencepiece(metaspace=False)
+    tokenizer.normalizer = normalizers.Replace(" ", MARK)
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(cut, "merged_with_previous")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace(MARK, " "), decoders.ByteFallback(), decoders.Fuse()])
+    return tokenizer
+
+
 def unusual() -> Tokenizer:
     """The options that no supported family uses, but a fine-tune may."""
     tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True))
@@ -139,6 +153,9 @@ SMALL: dict[str, Callable[[], Tokenizer]] = {
     "qwen3": lambda: byte_level(QWEN3, nfc=True),
     "qwen35": lambda: byte_level(QWEN35, nfc=True),
     "tekken": lambda: byte_level(TEKKEN, bos=True),
+    "o200k": lambda: byte_level(O200K, bos=True),
+    "gemma4": lambda: gemma(" "),
+    "cut-after": lambda: gemma(MARK),
     "llama2": lambda: sentencepiece(metaspace=False),
     "mistral": lambda: sentencepiece(metaspace=True),
     "unusual": unusual,
