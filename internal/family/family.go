@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/internal/quantised"

@@ -54,7 +54,7 @@ inline float child_score(constant Branch& a, BranchTree t, int row, int lane) {
 
 inline void branch_tree(constant Branch& a, Place at) {
   if (at.simd > 0) return;
-  const BranchTree t = a.trees[at.item];
+  const device BranchTree& t = a.trees[at.item];
   float scores[MAX_BRANCH_ROWS];
   for (int i = 0; i < t.rows; i++) scores[i] = child_score(a, t, t.first + i, at.lane);
   for (int row = t.next_first; row < t.next_first + t.next; row++) {

@@ -68,6 +68,8 @@ type Linear struct {
 	Weights    backend.Matrix
 	Bias       backend.Tensor
 	Activation backend.Activation // of gated weights
+	// Apart is whether Weights is a gate stacked on an up projection, each in its own packing, and does not join them.
+	Apart bool
 }
 
 // Apply returns Weights · norm(x) + Bias in scratch memory. The zero norm is none.
@@ -84,7 +86,12 @@ func (l Linear) apply(p *Pass, op backend.Linear) backend.Tensor {
 	cols, _ := l.Weights.Shape()
 	op.Out, op.Weights, op.Bias, op.Activation = p.New(op.In.Rows, cols), l.Weights, l.Bias, l.Activation
 	p.Linear(op)
-	return op.Out
+	if !l.Apart {
+		return op.Out
+	}
+	up := op.Out.Columns(cols/2, cols/2)
+	p.Activate(up, op.Out.Columns(0, cols/2), l.Activation)
+	return up
 }
 
 // AddTo computes out += Weights · x + Bias.
