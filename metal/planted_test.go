@@ -79,7 +79,7 @@ func TestWrongAddressSpacesAreCaught(t *testing.T) {
 	for _, f := range [][3]string{
 		{"inline device float* row_of(", "inline thread float* row_of(", "cannot initialize"},
 		{"<threadgroup float4*>(tile)", "<device float4*>(tile)", "error"},
-		{"thread Softmax& s", "Softmax& s", "names no address space"},
+		{"thread Softmax<LANE_VECTORS>& s", "Softmax<LANE_VECTORS>& s", "names no address space"},
 	} {
 		assert.ErrorContains(t, emulator.CheckAddressSpaces(plant(t, kernelSource(), f[0], f[1])), f[2], f[1])
 	}

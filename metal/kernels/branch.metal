@@ -39,7 +39,7 @@ inline float simd_log_sum_exp(float x) {
 }
 
 // Lanes past the tree's width get −∞, and all others more than that.
-inline float child_score(constant Branch& a, BranchTree t, int row, int lane) {
+inline float child_score(constant Branch& a, const device BranchTree& t, int row, int lane) {
   const int pick = row * a.cols + (lane < t.width ? lane : 0);
   float score = lane < t.width ? a.log_probs[pick] : -INFINITY, shift = a.scores[row];
   if (t.temperature > 0.0f) {
