@@ -45,6 +45,8 @@ type settings struct {
 	NeoxRope        *bool  `json:"is_neox_style"` // vLLM's name for it
 	AttentionMode   string `json:"attention_mode"`
 	maskSettings
+	dominoSettings
+	spineSettings
 
 	EmbeddingScale float32 `json:"input_embedding_scale"`
 	LogitScale     float32 `json:"output_multiplier"`
@@ -97,7 +99,7 @@ func (c *config) Check() error {
 	c.DraftVocabulary = cmp.Or(c.DraftVocabulary, c.Vocabulary)
 	c.TargetHidden = cmp.Or(c.TargetHidden, c.Hidden)
 	c.EmbeddingScale, c.LogitScale = cmp.Or(c.EmbeddingScale, 1), cmp.Or(c.LogitScale, 1)
-	return cmp.Or(c.checkBlock(), c.checkExtras())
+	return cmp.Or(c.checkBlock(), c.checkExtras(), c.checkSpine())
 }
 
 // readTaps leaves the target's depth in TargetLayers, or 0 if the config does not say.
@@ -137,12 +139,12 @@ func (c *config) readDialect() error {
 		return err
 	}
 	dspark := c.named("DSpark") || c.Projector == "dspark" || c.Algorithm == "dspark"
-	c.nextToken = dspark
+	c.nextToken = dspark || c.domino() && c.ShiftLabels
 	switch {
 	case !slices.Contains([]string{"", "dflash", "dflash2", "dspark"}, c.Algorithm):
 		return fmt.Errorf("speculators_model_type %q is not supported, only dflash, dflash2 and dspark", c.Algorithm)
-	case c.Projector != "" && c.Projector != "dspark":
-		return fmt.Errorf("projector_type %q is not supported, only dspark", c.Projector)
+	case !slices.Contains([]string{"", "dspark", "domino"}, c.Projector):
+		return fmt.Errorf("projector_type %q is not supported, only dspark and domino", c.Projector)
 	case !slices.Contains([]string{"", "gqa", "mha"}, c.AttentionMode):
 		return fmt.Errorf("attention_mode %q is not supported, only gqa and mha", c.AttentionMode)
 	case c.named("Qwen35DSpark"):
@@ -218,13 +220,18 @@ func (c *config) checkExtras() error {
 		sizes = append(sizes, load.Size{Key: "selector_rank", Value: c.SelectorRank, Most: 1 << 14},
 			load.Size{Key: "selector_top_k", Value: c.SelectorWidth, Most: min(c.DraftVocabulary, 64)})
 	}
+	if c.domino() {
+		sizes = append(sizes, load.Size{Key: "emb_dim", Value: c.Bottleneck, Most: 1 << 14},
+			load.Size{Key: "gru_hidden_dim", Value: c.StateSize, Most: 1 << 14})
+	}
+	heads := []bool{c.MarkovRank != 0, c.SelectorRank != 0, c.domino(), c.Bridge != nil}
 	switch err := load.CheckSizes(sizes...); {
 	case err != nil:
 		return err
 	case c.ConvTaps != 0 && c.Hidden%c.ConvGroup != 0:
 		return fmt.Errorf("conv_group_size %d does not divide hidden_size %d", c.ConvGroup, c.Hidden)
-	case c.MarkovRank != 0 && c.SelectorRank != 0:
-		return errors.New("markov_rank and selector_rank are both set, which no known drafter does")
+	case len(slices.DeleteFunc(heads, func(set bool) bool { return !set })) > 1:
+		return errors.New("two of markov_rank, selector_rank, Domino's head and DSpine's bridge are both set, which no known drafter does")
 	case !slices.Contains([]string{"", "vanilla", "gated", "rnn"}, c.MarkovType):
 		return fmt.Errorf("markov_head_type %q is not supported, only vanilla, gated and rnn", c.MarkovType)
 	case c.LogitScale < 0 || c.LogitCap < 0:

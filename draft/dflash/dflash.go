@@ -1,7 +1,7 @@
-// Package dflash runs block drafters: DFlash, and its descendants DSpark and DFlash2.
+// Package dflash runs block drafters: DFlash, and its descendants DSpark, DFlash2, Domino and DSpine.
 //
 // A block drafter reads the target's hidden states and guesses a whole block of tokens in one pass.
-// New reads the checkpoints of z-lab, SpecForge, speculators and DeepSpec, and GGUF files.
+// New reads the checkpoints of z-lab, SpecForge, speculators, DeepSpec and DSpine, and GGUF files.
 package dflash
 
 import (
@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/specdec/specdec/draft"
+	"github.com/specdec/specdec/draft/internal/beam"
 	"github.com/specdec/specdec/draft/internal/check"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/captured"
@@ -48,6 +49,8 @@ type Drafter struct {
 	vocabulary *vocabulary
 	heads      heads
 	shortlist  *shortlist
+	beam       beam.Beam
+	selection  selection
 
 	loader *load.Loader
 	pages  *pageStore
@@ -91,9 +94,14 @@ func New(source *models.Source, t target.Target, options Options) (*Drafter, err
 	}
 
 	d := &Drafter{name: s.Name, config: c, trained: trained, target: t.Info(), loader: loader, pass: layers.Pass{Backend: s.Device}}
-	d.model = loadModel(loader.Root(), c)
-	d.vocabulary = loadVocabulary(loader.Root(), c, t)
-	d.heads = loadHeads(loader.Root(), c, d.vocabulary.Size)
+	w := loader.Root()
+	if w.Has("model.fc.weight") {
+		w = w.In("model")
+	}
+	d.model = loadModel(w, c)
+	d.vocabulary = loadVocabulary(w, c, t)
+	d.heads = loadHeads(w, c, &d.model, d.vocabulary)
+	d.beam.Tables, d.beam.Confident = d.vocabulary.Tables, d.heads.confidence != nil
 	loader.Ignore("rotary_emb.inv_freq")
 	if err := loader.Finish(); err != nil {
 		return nil, err

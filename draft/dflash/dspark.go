@@ -1,8 +1,7 @@
 package dflash
 
 import (
-	"math"
-
+	"github.com/specdec/specdec/draft/internal/beam"
 	"github.com/specdec/specdec/draft/internal/vocab"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
@@ -19,17 +18,16 @@ type markov struct {
 	w1, w2      backend.Matrix
 	gate, joint layers.Linear
 
-	state, output []float32 // the rnn's, by job
+	recurrence // the rnn's
+	output     []float32
 }
 
 func loadMarkov(w load.Scope, c *config, draftTokens int) *markov {
 	rank := c.MarkovRank
-	if rank == 0 {
-		return nil
-	}
 	m := &markov{
-		w1: vocab.PackRows(w, w.Tensor("markov_w1.weight", c.Vocabulary, rank), c.Vocabulary),
-		w2: vocab.PackRows(w, w.Tensor("markov_w2.weight", c.DraftVocabulary, rank), draftTokens),
+		recurrence: recurrence{size: rank},
+		w1:         vocab.PackRows(w, w.Tensor("markov_w1.weight", c.Vocabulary, rank), c.Vocabulary),
+		w2:         vocab.PackRows(w, w.Tensor("markov_w2.weight", c.DraftVocabulary, rank), draftTokens),
 	}
 	switch c.MarkovType {
 	case "gated":
@@ -40,36 +38,35 @@ func loadMarkov(w load.Scope, c *config, draftTokens int) *markov {
 	return m
 }
 
-func (m *markov) addBias(p *layers.Pass, logits, h, e backend.Tensor, depth int) (err error) {
+func (m *markov) add(p *layers.Pass, logits, h backend.Tensor, level *beam.Level, depth int) (e backend.Tensor, err error) {
+	e = p.LookUp(m.w1, level.Tokens)
 	latent := e
 	switch {
 	case m.gate.Weights != nil:
 		latent = concatenate(p, e)
 		p.Gate(latent, m.gate.Apply(p, concatenate(p, h, e), backend.Norm{}))
 	case m.joint.Weights != nil:
-		if latent, err = m.recur(p, h, e, depth); err != nil {
-			return err
+		if err = m.inherit(p, level, depth); err == nil {
+			latent, err = m.advance(p, h, e)
 		}
 	}
-	layers.Linear{Weights: m.w2}.AddTo(p, logits, latent)
-	return nil
+	if err == nil {
+		layers.Linear{Weights: m.w2}.AddTo(p, logits, latent)
+	}
+	return e, err
 }
 
-func (m *markov) recur(p *layers.Pass, h, e backend.Tensor, depth int) (backend.Tensor, error) {
-	rank := e.Cols
-	if depth == 0 {
-		m.state, m.output = vocab.Resize(m.state, e.Rows*rank), vocab.Resize(m.output, e.Rows*rank)
-		clear(m.state)
-	}
-	joint, err := p.Read(m.joint.Apply(p, concatenate(p, p.Floats(m.state, rank), e, h), backend.Norm{}))
+func (m *markov) advance(p *layers.Pass, h, e backend.Tensor) (backend.Tensor, error) {
+	rank := m.size
+	joint, err := p.Read(m.joint.Apply(p, concatenate(p, p.Floats(m.states, rank), e, h), backend.Norm{}))
 	if err != nil {
 		return backend.Tensor{}, err
 	}
-	for i, s := range m.state {
+	m.output = vocab.Resize(m.output, len(m.states))
+	for i, s := range m.states {
 		gco := joint[i/rank*3*rank+i%rank:]
 		g := sigmoid(gco[0])
-		m.state[i] = float32(g*float64(s) + (1-g)*math.Tanh(float64(gco[rank])))
-		m.output[i] = float32(math.Tanh(float64(gco[2*rank])))
+		m.states[i], m.output[i] = g*s+(1-g)*tanh(gco[rank]), tanh(gco[2*rank])
 	}
 	return p.Floats(m.output, rank), nil
 }
@@ -92,9 +89,9 @@ func loadConfidence(w load.Scope, c *config) *confidence {
 	return &confidence{layers.Linear{Weights: w.Pack(weights), Bias: w.Upload(w.Floats("proj.bias", 1), 1)}, withMarkov}
 }
 
-func (c *confidence) logits(p *layers.Pass, h, e backend.Tensor) ([]float32, error) {
+func (c *confidence) fill(p *layers.Pass, logits, h, e backend.Tensor) {
 	if c.withMarkov {
 		h = concatenate(p, h, e)
 	}
-	return p.Read(c.Apply(p, h, backend.Norm{}))
+	p.Linear(backend.Linear{Out: logits, In: h, Weights: c.Weights, Bias: c.Bias})
 }

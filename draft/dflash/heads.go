@@ -3,122 +3,120 @@ package dflash
 import (
 	"math"
 
-	"github.com/specdec/specdec/draft/internal/lattice"
+	"github.com/specdec/specdec/draft/internal/beam"
+	"github.com/specdec/specdec/draft/internal/vocab"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
 	"github.com/specdec/specdec/internal/nn/load"
 )
 
-// heads are the small parts that let a guess depend on the one before it. Each may be nil.
+// heads are the small parts that let a guess depend on those before it. Each may be nil, and a selector stands alone.
 type heads struct {
-	markov     *markov
+	bias       bias
 	confidence *confidence
-	selector   *selector
+	selector   selector
 }
 
-func loadHeads(w load.Scope, c *config, draftTokens int) heads {
-	if w.In("logit_head").Has("markov_head.markov_w1.weight") { // as early versions of SpecForge saved them
-		w = w.In("logit_head")
+// A bias changes the logits of the whole vocabulary after each node of a tree.
+type bias interface {
+	// add takes a row of logits and of the block for each of a level's nodes. It returns their tokens' embeddings.
+	add(p *layers.Pass, logits, hidden backend.Tensor, level *beam.Level, depth int) (backend.Tensor, error)
+}
+
+func loadHeads(w load.Scope, c *config, m *model, v *vocabulary) (h heads) {
+	if w.Has("logit_head.markov_head.markov_w1.weight") || w.Has("logit_head.prefix_gru.weight_ih_l0") {
+		w = w.In("logit_head") // as early versions of SpecForge saved them
 	}
-	return heads{
-		markov:     loadMarkov(w.In("markov_head"), c, draftTokens),
-		confidence: loadConfidence(w.In("confidence_head"), c),
-		selector:   loadSelector(w.In("candidate_selector"), c),
+	switch {
+	case c.MarkovRank > 0:
+		h.bias = loadMarkov(w.In("markov_head"), c, v.Size)
+	case c.domino():
+		h.bias = loadDomino(w, c, v)
+	case c.SelectorRank > 0:
+		return heads{selector: loadCodebooks(w.In("candidate_selector"), c)}
+	case m.spine != nil:
+		return heads{selector: loadRefiner(w, c, m.spine, v)}
 	}
+	h.confidence = loadConfidence(w.In("confidence_head"), c)
+	return h
 }
 
 func (h heads) sequential() bool { return h != heads{} }
 
-// walk is choose for a drafter with heads: position by position, all jobs together.
-func (d *Drafter) walk(hidden backend.Tensor) error {
-	logits, err := d.vocabulary.logits(&d.pass, hidden)
+// walk grows the jobs' trees a level at a time, biasing the logits after each node. The hidden rows are as many for
+// each job. From each level's logits, branch must pick the next one's nodes.
+func (d *Drafter) walk(hidden backend.Tensor, branch func(depth int, logits backend.Tensor) error) error {
+	p := &d.pass
+	d.requests = d.requests[:0]
+	for _, j := range d.jobs {
+		j.Request.Depth = j.depth
+		d.requests = append(d.requests, j.Request)
+	}
+	d.beam.Plan(d.requests)
+	d.ints = d.ints[:0]
+	for depth, level := range d.beam.Levels {
+		for i, run := range level.Runs {
+			for range run.Rows {
+				d.ints = append(d.ints, int32(i*len(d.beam.Levels)+depth))
+			}
+		}
+	}
+	logits, err := d.vocabulary.logits(p, hidden)
 	if err != nil {
 		return err
 	}
-	for depth := range d.jobs[0].depth {
-		mark := d.pass.Mark()
-		if err := d.step(depth, atDepth(hidden, depth, len(d.jobs)), atDepth(logits, depth, len(d.jobs))); err != nil {
+	rows, first := p.Ints(d.ints), 0
+	d.beam.Start(p)
+	for depth := range d.beam.Levels {
+		level, mark := &d.beam.Levels[depth], p.Mark()
+		own := rows.Slice(first, level.Rows)
+		biased := p.Pick(logits, own)
+		if err := d.heads.apply(p, biased, p.Pick(hidden, own), level, depth); err != nil {
 			return err
 		}
-		d.pass.Release(mark)
+		if err := branch(depth, biased); err != nil {
+			return err
+		}
+		p.Release(mark)
+		first += level.Rows
 	}
 	return nil
 }
 
-// atDepth views one row of each job.
-func atDepth(t backend.Tensor, depth, jobs int) backend.Tensor {
-	t.Offset += depth * t.Stride
-	t.Rows, t.Stride = jobs, t.Rows/jobs*t.Stride
-	return t
-}
-
-func (d *Drafter) step(depth int, hidden, logits backend.Tensor) (err error) {
-	p, h, width := &d.pass, d.heads, widest(d.jobs)
-	previous := p.Ints(d.previous(depth))
+func (h heads) apply(p *layers.Pass, logits, hidden backend.Tensor, level *beam.Level, depth int) (err error) {
 	var embedded backend.Tensor
-	if h.markov != nil {
-		embedded = p.LookUp(h.markov.w1, previous)
-		if err := h.markov.addBias(p, logits, hidden, embedded, depth); err != nil {
-			return err
-		}
+	if h.bias != nil {
+		embedded, err = h.bias.add(p, logits, hidden, level, depth)
 	}
-	if h.selector != nil {
-		width = h.selector.width
-	}
-	best, err := d.vocabulary.best(p, logits, width)
-	if err == nil && h.selector != nil {
-		err = h.selector.rescore(p, best, hidden, previous)
-	}
-	if err != nil {
-		return err
-	}
-	for i, j := range d.jobs {
-		if h.selector == nil {
-			width = j.width
-		}
-		tokens, logProbs := best.Row(i, width)
-		j.Push(j.Request, tokens, logProbs)
-	}
-	return d.applyConfidence(depth, hidden, embedded)
-}
-
-// previous lists each job's token before some depth.
-func (d *Drafter) previous(depth int) []int32 {
-	d.ints = d.ints[:0]
-	for _, j := range d.jobs {
-		if depth == 0 {
-			d.ints = append(d.ints, j.Anchor)
-		} else {
-			d.ints = append(d.ints, j.At(depth - 1)[0].Token)
-		}
-	}
-	return d.ints
-}
-
-// applyConfidence lets the head set the best choice's chance. It knows nothing of noise, so only greedy jobs ask it.
-func (d *Drafter) applyConfidence(depth int, hidden, embedded backend.Tensor) error {
-	if d.heads.confidence == nil {
-		return nil
-	}
-	logits, err := d.heads.confidence.logits(&d.pass, hidden, embedded)
-	for i, logit := range logits {
-		if j := d.jobs[i]; j.Noise.Temperature <= 0 && !math.IsNaN(float64(logit)) {
-			setBest(j.At(depth), sigmoid(logit))
-		}
+	if h.confidence != nil && err == nil {
+		h.confidence.fill(p, level.Confidence, hidden, embedded)
 	}
 	return err
 }
 
-// setBest gives the first choice a chance, and the others their shares of the rest.
-func setBest(choices []lattice.Choice, chance float64) {
-	scale := (1 - chance) / max(1-choices[0].Chance, 1e-6)
-	for i := range choices {
-		choices[i].Chance = min(choices[i].Chance*scale, chance)
-	}
-	choices[0].Chance = chance
+// A recurrence is a state that each node inherits from its parent. It is kept on the host, which applies its gates.
+type recurrence struct {
+	size          int
+	states, older []float32
 }
 
-func sigmoid(x float32) float64 { return 1 / (1 + math.Exp(-float64(x))) }
+// inherit gives a level's nodes their parents' states, or zeros at the anchors. The caller then updates them in place.
+func (r *recurrence) inherit(p *layers.Pass, level *beam.Level, depth int) error {
+	r.states, r.older = vocab.Resize(r.older, level.Rows*r.size), r.states
+	if depth == 0 {
+		clear(r.states)
+		return nil
+	}
+	parents, err := p.ReadInts(level.Parents)
+	for row, parent := range parents {
+		copy(r.states[row*r.size:][:r.size], r.older[int(parent)*r.size:])
+	}
+	return err
+}
+
+func sigmoid(x float32) float32 { return float32(1 / (1 + math.Exp(-float64(x)))) }
+
+func tanh(x float32) float32 { return 2*sigmoid(2*x) - 1 }
 
 func concatenate(p *layers.Pass, parts ...backend.Tensor) backend.Tensor {
 	cols := 0

@@ -23,12 +23,13 @@ func (m mask) anchorWindow() int {
 	return 0
 }
 
-// maskSettings are the keys that shape the masks, beside Qwen's own. Trainers have four names for causality.
+// maskSettings are the keys that shape the masks, beside Qwen's own. Trainers have five names for causality.
 type maskSettings struct {
 	IsCausal    *bool `json:"is_causal"`
 	Causal      *bool `json:"causal"`
 	CausalHead  *bool `json:"causal_head"`
 	QueryCausal *bool `json:"dflash_query_causal"`
+	BlockCausal *bool `json:"draft_block_causal"`
 	AllSliding  bool  `json:"use_swa"`
 	Span        *int  `json:"swa_window_size"`
 }
@@ -46,6 +47,6 @@ func (c *config) mask(layer int) (mask, error) {
 			err = errors.New("use_swa is set, but neither swa_window_size nor sliding_window is")
 		}
 	}
-	m.causal = *cmp.Or(c.IsCausal, c.Causal, c.CausalHead, c.QueryCausal, &m.causal)
+	m.causal = *cmp.Or(c.IsCausal, c.Causal, c.CausalHead, c.QueryCausal, c.BlockCausal, &m.causal)
 	return m, err
 }

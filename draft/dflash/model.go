@@ -14,6 +14,7 @@ type model struct {
 	layers      []layer
 	norm        backend.Norm
 	layout      backend.KVLayout
+	spine       *spine // DSpine only
 }
 
 type layer struct {
@@ -34,6 +35,7 @@ func loadModel(w load.Scope, c *config) model {
 	for i := 0; i < c.Layers && !w.Failed(); i++ {
 		m.layers = append(m.layers, loadLayer(w.In("layers", i), c, i))
 	}
+	m.spine = loadSpine(w, c)
 	m.layout = backend.KVLayout{Layers: c.Layers, Heads: c.KVHeads, Dim: c.HeadDim, Exact: w.Exact()}
 	return m
 }
@@ -92,8 +94,10 @@ func (m *model) keysAndValues(p *layers.Pass, layer int, both backend.Tensor) ba
 
 // denoise runs blocks of embeddings through the layers, in place, up to the final norm.
 func (m *model) denoise(p *layers.Pass, x backend.Tensor, blocks *rows) {
+	mark := p.Mark()
 	for i := range m.layers {
-		l, mark := &m.layers[i], p.Mark()
+		l := &m.layers[i]
+		p.Release(mark)
 		if i == 0 || l.anchorWindow() != m.layers[i-1].anchorWindow() {
 			p.Begin(blocks.within(l.anchorWindow()))
 		}
@@ -104,6 +108,7 @@ func (m *model) denoise(p *layers.Pass, x backend.Tensor, blocks *rows) {
 		u, norm, kernel = l.mlpConv.before(p, x, l.mlpNorm)
 		l.mlpConv.after(p, x, l.mlp.Down, l.mlp.GateUp.Apply(p, u, norm), kernel)
 		p.Release(mark)
+		m.spine.bridge(p, i, x)
 	}
 }
 

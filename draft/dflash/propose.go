@@ -15,7 +15,8 @@ import (
 // scratch is the slices that calls reuse.
 type scratch struct {
 	jobs     []job
-	sessions []*session // the jobs'
+	sessions []*session      // the jobs'
+	requests []draft.Request // the jobs', with their depths
 	waiting  []*page
 	ints     []int32
 }
@@ -29,6 +30,7 @@ type job struct {
 }
 
 // A proposal is a session's last lattice. It answers a repeated request, as a sweep over settings makes.
+// A drafter with heads has none, since its trees depend on their size.
 type proposal struct {
 	lattice.Lattice
 	question
@@ -49,17 +51,13 @@ func (d *Drafter) propose(requests []draft.Request) error {
 		}
 	}
 	if len(d.jobs) > 0 {
-		if err := d.fillLattices(); err != nil {
+		if err := d.runJobs(); err != nil {
 			return err
 		}
 	}
 	for _, r := range requests {
-		switch last := &r.Session.(*session).last; {
-		case d.depth(r) < 1:
-		case d.heads.sequential():
-			last.GrowSpine(r)
-		default:
-			last.Grow(r)
+		if d.depth(r) > 0 && !d.heads.sequential() {
+			r.Session.(*session).last.Grow(r)
 		}
 	}
 	return nil
@@ -96,7 +94,7 @@ func (d *Drafter) admit(requests []draft.Request, i int) error {
 		j.depth, j.width = d.config.guesses(), lattice.MaxWidth // enough for any further repeat
 	}
 	j.Reset()
-	j.question, j.columns, j.Blind = asked, 0, !d.heads.sequential()
+	j.question, j.columns, j.Blind = asked, 0, true
 	place := len(d.jobs)
 	if d.shortlist != nil && d.shortlist.suits(s, r.Anchor) {
 		j.rare, place = &s.rare, 0 // they go first, so that each kind's rows are adjacent
@@ -105,7 +103,7 @@ func (d *Drafter) admit(requests []draft.Request, i int) error {
 	return nil
 }
 
-func (d *Drafter) fillLattices() error {
+func (d *Drafter) runJobs() error {
 	if err := d.prepareBlocks(); err != nil {
 		return err
 	}
@@ -115,7 +113,7 @@ func (d *Drafter) fillLattices() error {
 			return err
 		}
 		if d.heads.sequential() {
-			return d.walk(hidden)
+			return d.growTrees(hidden)
 		}
 		jobs, rows := 0, 0
 		for ; jobs < len(d.jobs) && d.jobs[jobs].rare != nil; jobs++ {
@@ -124,11 +122,22 @@ func (d *Drafter) fillLattices() error {
 		return cmp.Or(d.choose(d.jobs[:jobs], hidden.Slice(0, rows)), d.choose(d.jobs[jobs:], hidden.Slice(rows, hidden.Rows-rows)))
 	})
 	for _, j := range d.jobs {
-		if err == nil {
+		if err == nil && !d.heads.sequential() {
 			j.columns = j.width
 		}
 	}
 	return err
+}
+
+// growTrees fills the trees of a drafter with heads, rescoring the children of each parent.
+func (d *Drafter) growTrees(hidden backend.Tensor) error {
+	if d.heads.selector != nil {
+		return d.growSelected(hidden)
+	}
+	if err := d.walk(hidden, func(depth int, logits backend.Tensor) error { return d.beam.Branch(&d.pass, depth, logits) }); err != nil {
+		return err
+	}
+	return d.beam.Finish(&d.pass)
 }
 
 // prepareBlocks brings the jobs' contexts up to date and describes their blocks.
@@ -170,19 +179,21 @@ func (d *Drafter) denoise() (backend.Tensor, error) {
 	if err != nil {
 		return x, err
 	}
+	d.model.spine.begin(p, d.ints, len(d.jobs), c.Block)
 	d.model.denoise(p, x, &d.rows)
 
 	d.ints = d.ints[:0]
-	for i := range d.jobs {
+	for i, j := range d.jobs {
 		if d.heads.sequential() {
-			d.jobs[i].depth = deepest // they walk in step
+			j.depth = deepest // Heads take as many rows for each job.
 		}
-		for k := range d.jobs[i].depth {
+		for k := range j.depth {
 			d.ints = append(d.ints, int32(i*c.Block+c.firstGuess()+k))
 		}
 	}
-	hidden := p.New(len(d.ints), c.Hidden)
-	p.Gather(hidden, x, p.Ints(d.ints))
+	rows := p.Ints(d.ints)
+	d.model.spine.keep(p, rows)
+	hidden := p.Pick(x, rows)
 	p.Norm(hidden, hidden, d.model.norm)
 	return hidden, nil
 }

@@ -27,11 +27,11 @@ func (s *session) Score(ctx context.Context, text []int32, visit func([]float32)
 	if depth < 1 {
 		return nil
 	}
-	d.jobs = append(d.jobs[:0], job{Request: draft.Request{Anchor: text[0]}, depth: depth})
+	d.jobs = append(d.jobs[:0], job{Request: draft.Request{Anchor: text[0], Guesses: depth}, depth: depth})
 	d.sessions = append(d.sessions[:0], s)
 	err := d.prepareBlocks()
 	if err == nil {
-		err = d.pass.Try(func() error { return s.score(text[:depth], visit) })
+		err = d.pass.Try(func() error { return s.score(text[:depth+1], visit) })
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", d.name, err)
@@ -39,67 +39,43 @@ func (s *session) Score(ctx context.Context, text []int32, visit func([]float32)
 	return nil
 }
 
-// score takes the token before each position.
-func (s *session) score(previous []int32, visit func([]float32)) error {
+func (s *session) score(text []int32, visit func([]float32)) error {
 	d := s.drafter
 	hidden, err := d.denoise()
 	if err != nil {
 		return err
 	}
-	logits, err := d.vocabulary.logits(&d.pass, hidden)
-	if err != nil {
-		return err
-	}
-	shortlisted := d.shortlist != nil && d.shortlist.suits(s, previous[0])
 	scores := make([]float32, d.target.Vocabulary)
-	for depth := range previous {
-		mark := d.pass.Mark()
-		if err := d.scoreRow(scores, depth, previous[depth], hidden.Slice(depth, 1), logits.Slice(depth, 1)); err != nil {
+	if d.heads.selector != nil {
+		return d.scoreSelected(scores, hidden, text, visit)
+	}
+	shortlisted := d.shortlist != nil && d.shortlist.suits(s, text[0])
+	return d.walk(hidden, func(depth int, logits backend.Tensor) error {
+		if err := d.vocabulary.Spread(&d.pass, scores, logits); err != nil {
 			return err
 		}
-		d.pass.Release(mark)
 		if shortlisted {
 			keepOnly(scores, d.shortlist.size, s.rare.recent)
 		}
 		visit(scores)
-	}
-	return nil
+		d.beam.Force(&d.pass, depth, text[depth+1])
+		return nil
+	})
 }
 
-// scoreRow applies the heads to one position's logits, and numbers the result as the target does.
-func (d *Drafter) scoreRow(scores []float32, depth int, previous int32, hidden, logits backend.Tensor) error {
-	p, h := &d.pass, d.heads
-	for i := range scores {
-		scores[i] = float32(math.Inf(-1))
-	}
-	before := p.Ints([]int32{previous})
-	if h.markov != nil {
-		if err := h.markov.addBias(p, logits, hidden, p.LookUp(h.markov.w1, before), depth); err != nil {
-			return err
-		}
-	}
-	if h.selector != nil {
-		best, err := d.vocabulary.best(p, logits, h.selector.width)
-		if err == nil {
-			err = h.selector.rescore(p, best, hidden, before)
-		}
-		if err != nil {
-			return err
-		}
-		for i, token := range best.Tokens {
-			scores[token] = best.LogProbs[i]
-		}
-		return nil
-	}
-	values, err := p.Read(logits)
-	if d.vocabulary.Tokens == nil {
-		copy(scores, values)
+func (d *Drafter) scoreSelected(scores []float32, hidden backend.Tensor, text []int32, visit func([]float32)) error {
+	if err := d.prepareSelector(hidden, text); err != nil {
 		return err
 	}
-	for i, value := range values {
-		scores[d.vocabulary.Tokens[i]] = value
+	for row := range hidden.Rows {
+		keepOnly(scores, 0, nil)
+		tokens, logProbs := d.selected(row, 0)
+		for i, token := range tokens {
+			scores[token] = logProbs[i]
+		}
+		visit(scores)
 	}
-	return err
+	return nil
 }
 
 // keepOnly rules out all but the first tokens and some rare ones.

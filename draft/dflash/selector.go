@@ -1,9 +1,9 @@
 package dflash
 
 import (
-	"math"
 	"slices"
 
+	"github.com/specdec/specdec/draft/internal/lattice"
 	"github.com/specdec/specdec/draft/internal/vocab"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
@@ -11,64 +11,147 @@ import (
 	"github.com/specdec/specdec/internal/sample"
 )
 
-// selector is DFlash2's choice among a row's best tokens. With h the row, it scores candidate b as
-//
-//	logit[b] + ⟨predecessor[previous token] ⊙ projection·h, successor[b]⟩
-type selector struct {
-	predecessor, successor backend.Matrix
-	projection             layers.Linear
-	width                  int
+// A selector rescores each row's few best tokens, its candidates, for the token before them. The tokens that can
+// come before are the last row's candidates, so one read brings all that any tree needs.
+type selector interface {
+	// width is the number of candidates in a row.
+	width() int
+	// prepare takes the rows, and columns with width candidates and width possible predecessors for each.
+	prepare(p *layers.Pass, hidden, candidates, predecessors backend.Tensor) error
+	// rescore changes the log-probabilities of a row's candidates, up to a constant, for one of its predecessors.
+	rescore(scores []float32, row, predecessor int)
 }
 
-func loadSelector(w load.Scope, c *config) *selector {
-	if c.SelectorRank == 0 {
-		return nil
+// A selection is the state of a draft with a selector.
+type selection struct {
+	best    sample.Ranking
+	scores  []float32
+	choices []lattice.Choice
+	grower  lattice.Grower
+}
+
+// prepareSelector takes as many hidden rows for each job. If text is given, it has the one predecessor of each row.
+func (d *Drafter) prepareSelector(hidden backend.Tensor, text []int32) error {
+	p, depth := &d.pass, hidden.Rows/len(d.jobs)
+	logits, err := d.vocabulary.logits(p, hidden)
+	if err != nil {
+		return err
 	}
+	best, err := d.vocabulary.best(p, logits, d.heads.selector.width())
+	if err != nil {
+		return err
+	}
+	d.selection.best, d.ints = best, append(d.ints[:0], best.Tokens...)
+	for row := range hidden.Rows {
+		for i := range best.Width {
+			switch {
+			case text != nil:
+				d.ints = append(d.ints, text[row])
+			case row%depth == 0:
+				d.ints = append(d.ints, d.jobs[row/depth].Anchor)
+			default:
+				d.ints = append(d.ints, best.Tokens[(row-1)*best.Width+i])
+			}
+		}
+	}
+	both, n := p.Ints(d.ints), len(best.Tokens)
+	return d.heads.selector.prepare(p, hidden, both.Slice(0, n), both.Slice(n, n))
+}
+
+// selected returns a row's candidates and their log-probabilities after a predecessor. Together they keep the
+// probability that they had. The scores last until the next call.
+func (d *Drafter) selected(row, predecessor int) (tokens []int32, scores []float32) {
+	s := &d.selection
+	tokens, before := s.best.Row(row, s.best.Width)
+	s.scores = append(s.scores[:0], before...)
+	d.heads.selector.rescore(s.scores, row, predecessor)
+	excess := float32(sample.LogSumExp(s.scores) - sample.LogSumExp(before))
+	for i := range s.scores {
+		s.scores[i] -= excess
+	}
+	return tokens, s.scores
+}
+
+// growSelected gives each job the likeliest tree over its candidates. Only the parents in it are rescored.
+func (d *Drafter) growSelected(hidden backend.Tensor) error {
+	if err := d.prepareSelector(hidden, nil); err != nil {
+		return err
+	}
+	s := &d.selection
+	for i, j := range d.jobs {
+		j.Request.Depth, s.choices = j.depth, s.choices[:0]
+		s.grower.Grow(j.Request, func(parent lattice.Choice, _, depth int) []lattice.Choice {
+			first := len(s.choices)
+			tokens, scores := d.selected(i*hidden.Rows/len(d.jobs)+depth, parent.Next)
+			for place, token := range tokens {
+				s.choices = append(s.choices, lattice.Choice{Token: token, Chance: float64(scores[place]), Next: place})
+			}
+			lattice.Weigh(s.choices[first:], j.Noise, j.Position+depth+1, false)
+			return slices.Clip(s.choices[first:])
+		})
+	}
+	return nil
+}
+
+// A sheet is a tensor on the host.
+type sheet struct {
+	values []float32
+	cols   int
+}
+
+func readSheet(p *layers.Pass, t backend.Tensor) (sheet, error) {
+	values, err := p.Read(t)
+	return sheet{values, t.Cols}, err
+}
+
+// at returns n columns of a row, from first on.
+func (s sheet) at(row, first, n int) []float32 { return s.values[row*s.cols+first:][:n] }
+
+// codebooks is DFlash2's selector. With h the row, it scores candidate b after token a as
+//
+//	logit[b] + ⟨predecessor[a] ⊙ projection·h, successor[b]⟩
+type codebooks struct {
+	predecessor, successor backend.Matrix
+	projection             layers.Linear
+	candidates             int
+
+	rows, codes sheet
+	query       []float32
+}
+
+func loadCodebooks(w load.Scope, c *config) *codebooks {
 	codebook := func(name string) backend.Matrix {
 		if w.Has(name + ".weight") {
 			name += ".weight"
 		}
 		return vocab.PackRows(w, w.Tensor(name, c.Vocabulary, c.SelectorRank), c.Vocabulary)
 	}
-	return &selector{
+	return &codebooks{
 		predecessor: codebook("predecessor_codebook"),
 		successor:   codebook("successor_codebook"),
 		projection:  w.Linear(c.Hidden, false, load.Part{Name: "hidden_projection", Out: c.SelectorRank}),
-		width:       c.SelectorWidth,
+		candidates:  c.SelectorWidth,
+		query:       make([]float32, c.SelectorRank),
 	}
 }
 
-// rescore changes the candidates' log-probabilities in place. Together they keep the probability that they had.
-func (s *selector) rescore(p *layers.Pass, best sample.Ranking, h, previous backend.Tensor) error {
-	queries, err := p.Read(concatenate(p, p.LookUp(s.predecessor, previous), s.projection.Apply(p, h, backend.Norm{})))
-	if err != nil {
-		return err
+func (s *codebooks) width() int { return s.candidates }
+
+func (s *codebooks) prepare(p *layers.Pass, hidden, candidates, predecessors backend.Tensor) (err error) {
+	rows := s.projection.Apply(p, hidden, backend.Norm{})
+	codes := concatenate(p, p.LookUp(s.predecessor, predecessors), p.LookUp(s.successor, candidates))
+	if s.rows, err = readSheet(p, rows); err == nil {
+		s.codes, err = readSheet(p, codes)
 	}
-	successors, err := p.Read(p.LookUp(s.successor, p.Ints(best.Tokens)))
-	if err != nil {
-		return err
-	}
-	_, rank := s.successor.Shape()
-	for row := range h.Rows {
-		_, scores := best.Row(row, best.Width)
-		query, before := queries[row*2*rank:], logSumExp(scores)
-		for i := range scores {
-			for r, successor := range successors[(row*best.Width+i)*rank:][:rank] {
-				scores[i] += query[r] * query[rank+r] * successor
-			}
-		}
-		excess := logSumExp(scores) - before
-		for i := range scores {
-			scores[i] -= excess
-		}
-	}
-	return nil
+	return err
 }
 
-func logSumExp(values []float32) float32 {
-	largest, sum := slices.Max(values), 0.0
-	for _, value := range values {
-		sum += math.Exp(float64(value - largest))
+func (s *codebooks) rescore(scores []float32, row, predecessor int) {
+	rank, first := len(s.query), row*len(scores)
+	for r, code := range s.codes.at(first+predecessor, 0, rank) {
+		s.query[r] = code * s.rows.values[row*rank+r]
 	}
-	return largest + float32(math.Log(sum))
+	for i := range scores {
+		scores[i] += dot(s.query, s.codes.at(first+i, rank, rank))
+	}
 }

@@ -70,6 +70,19 @@ func TestLongTextsAndTheirForks(t *testing.T) {
 	}
 }
 
+func TestTreesRescoreTheChildrenOfEachParent(t *testing.T) {
+	for _, name := range []string{"zlab-dflash2", "specforge-dspark", "speculators-dspark", "deepspec-dspark", "specforge-domino", "dspine"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, models.F32)
+			d := r.drafter(name, dflash.Options{})
+			text := r.randomText(d, 30)
+			request := text.Request(text.Session(t, d, 29), 29)
+			request.Guesses, request.Branch = 200, true
+			contract.CheckChances(t, d, request)
+		})
+	}
+}
+
 func TestOnlyTheRowsAskedForReachTheHead(t *testing.T) {
 	r := newRig(t, models.F32)
 	d := r.drafter("zlab", dflash.Options{})
@@ -116,7 +129,7 @@ func TestCopiesOfTheTargetsTablesAreShared(t *testing.T) {
 }
 
 func TestSteadyRoundsAllocateNothing(t *testing.T) {
-	for _, name := range []string{"zlab", "zlab-dflash2", "speculators", "speculators-dspark"} {
+	for _, name := range []string{"zlab", "zlab-dflash2", "speculators", "speculators-dspark", "specforge-domino", "dspine"} {
 		r := newRig(t, models.BF16)
 		inner := r.drafter(name, dflash.Options{Window: 8, Sink: 4})
 		d, text, round := ngram.Beside(inner), r.randomText(inner, 2*dflash.Backlog), r.randomText(inner, 4)

@@ -34,7 +34,7 @@ type spy struct {
 	allocsLeft            int // negative for no limit
 }
 
-func (s *spy) Branch(op backend.Branch) { _ = backend.RunBranch(s.Backend, op) }
+func (s *spy) Branch(op backend.Branch) { _ = new(backend.BranchRunner).Run(s.Backend, op) }
 
 func (s *spy) Read(t backend.Tensor) ([]float32, error) {
 	s.reads++

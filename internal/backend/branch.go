@@ -55,8 +55,11 @@ func branchTreeOf(w []int32) BranchTree {
 // A Brancher runs a Branch where its tensors lie, so that the host need not wait between levels.
 type Brancher interface{ Branch(Branch) }
 
-// RunBranch runs op on a Brancher, and for any other device on the host.
-func RunBranch(device Backend, op Branch) (err error) {
+// A BranchRunner holds scratch memory.
+type BranchRunner struct{ out [4 * MaxBranchRows]int32 }
+
+// Run runs op on a Brancher, and for any other device on the host.
+func (r *BranchRunner) Run(device Backend, op Branch) (err error) {
 	if own, ok := device.(Brancher); ok {
 		own.Branch(op)
 		return nil
@@ -71,7 +74,7 @@ func RunBranch(device Backend, op Branch) (err error) {
 	}
 	level := hostLevel{op, in[1], in[2], in[3], in[4]}
 	for words := range slices.Chunk(in[0], BranchTreeWords) {
-		level.grow(device, branchTreeOf(words))
+		level.grow(device, branchTreeOf(words), r.out[:])
 	}
 	return nil
 }
@@ -82,13 +85,12 @@ type hostLevel struct {
 	ids, logProbs, names, scores []int32
 }
 
-func (l hostLevel) grow(device Backend, t BranchTree) {
+func (l hostLevel) grow(device Backend, t BranchTree, out []int32) {
 	var room [MaxBranchRows * MaxBranchWidth]float32
 	scores := room[:t.Rows*t.Width]
 	for row := range t.Rows {
 		l.score(scores[row*t.Width:][:t.Width], t, t.First+row)
 	}
-	out := make([]int32, 4*t.Next)
 	for i := range t.Next {
 		best := slices.Index(scores, slices.Max(scores))
 		parent := t.First + best/t.Width

@@ -1,6 +1,6 @@
 """Write small random block drafters in every dialect, and what each one's own implementation drafts with them.
 
-Usage: python tools/reference/drafters.py ZLAB SPECFORGE SPECULATORS DEEPSPEC LLAMA_CPP
+Usage: python tools/reference/drafters.py ZLAB SPECFORGE SPECULATORS DEEPSPEC LLAMA_CPP [CASE...]
 
 Each argument is the folder that holds a project's Python package; docs/drafters.md lists the versions used.
 The target is the qwen3 checkpoint that tools/reference/models.py writes.
@@ -154,18 +154,14 @@ def zlab(text: Text, top: Config, own: Config, window: int = 0, sink: int = 0) -
 
 def specforge(text: Text, top: Config, own: Config) -> tuple[Any, Drafter]:
     code, markov = import_module("specforge.modeling.draft.dflash"), "markov_rank" in own
-    family = import_module("specforge.algorithms.common.dflash_family_model")
     cls = import_module("specforge.modeling.draft.dspark").DSparkDraftModel if markov else code.DFlashDraftModel
     model = randomise(
         cls(qwen3_config({"num_target_layers": 3, "block_size": BLOCK, "dflash_config": TAPS | own} | top))
     )
-    head, embedding = text.target.lm_head, text.target.model.embed_tokens
-    trainer = family.OnlineDFlashModel(model, head, embedding, MASK, BLOCK, attention_backend="sdpa")
-    context = code.extract_context_feature(text.states, model.target_layer_ids)
+    head, blocks = text.target.lm_head, specforge_blocks(text, model)
 
     def draft(anchor: int) -> Draft:
-        trainer._sample_anchor_positions = lambda *_: (torch.tensor([[anchor]]), torch.tensor([[True]]))
-        hidden = trainer._forward_draft_blocks(text.tokens, context, only(anchor))[2]
+        hidden = blocks(anchor)
         if not markov:
             return chain(head(hidden)[0, 1:])
 
@@ -175,6 +171,121 @@ def specforge(text: Text, top: Config, own: Config) -> tuple[Any, Drafter]:
             return chain(logits[0, 0], model.predict_confidence(rows, prev_token_ids=ids))
 
         return settle(text.tokens[0, anchor], BLOCK, after)
+
+    return model, draft
+
+
+def specforge_blocks(text: Text, model: Any) -> Callable[[int], Tensor]:
+    """Run SpecForge's training code on one anchor."""
+    family = import_module("specforge.algorithms.common.dflash_family_model")
+    head, embedding = text.target.lm_head, text.target.model.embed_tokens
+    trainer = family.OnlineDFlashModel(model, head, embedding, MASK, BLOCK, attention_backend="sdpa")
+    context = torch.cat([text.states[layer + 1] for layer in model.target_layer_ids], -1)
+
+    def hidden(anchor: int) -> Tensor:
+        trainer._sample_anchor_positions = lambda *_: (torch.tensor([[anchor]]), torch.tensor([[True]]))
+        rows: Tensor = trainer._forward_draft_blocks(text.tokens, context, only(anchor))[2]
+        return rows
+
+    return hidden
+
+
+def domino(text: Text, own: Config) -> tuple[Any, Drafter]:
+    own = TAPS | {"projector_type": "domino", "emb_dim": 8, "gru_hidden_dim": 12} | own
+    config = qwen3_config({"num_target_layers": 3, "block_size": BLOCK, "dflash_config": own})
+    model = randomise(import_module("specforge.modeling.draft.domino").DominoDraftModel(config))
+    blocks, first = specforge_blocks(text, model), 0 if model.shift_label else 1
+
+    def draft(anchor: int) -> Draft:
+        rows = blocks(anchor)[None]
+
+        def after(previous: Tensor) -> Draft:
+            embedded = text.target.model.embed_tokens(torch.cat([previous, previous[:first]]))[None, None]
+            logits = model.apply_logits_head(
+                text.target.lm_head(rows), prev_token_embeddings=embedded, hidden_states=rows
+            )
+            return chain(logits[0, 0, first:])
+
+        return settle(text.tokens[0, anchor], BLOCK - first, after)
+
+    return model, draft
+
+
+class Bridge(torch.nn.Module):
+    """DSpine's bridge, written from its formulas, since its own code runs only in BF16 under SGLang or MLX."""
+
+    SIZE, RANK, EPSILON = 12, 8, 1e-6
+
+    def __init__(self, layers: int, hidden: int) -> None:
+        super().__init__()
+        self.gate = torch.nn.Linear(self.SIZE, self.RANK)
+        self.predecessor_gate = torch.nn.Linear(self.SIZE, self.RANK, bias=False)
+        self.prev = torch.nn.Linear(self.SIZE, self.RANK, bias=False)
+        self.out = torch.nn.Linear(self.RANK, self.SIZE, bias=False)
+        self.codebook = torch.nn.Parameter(torch.empty(VOCABULARY, self.SIZE))
+        self.read_weight = torch.nn.Parameter(torch.empty(self.SIZE, hidden))
+        self.early_read_weights = torch.nn.Parameter(torch.empty(layers - 1, self.SIZE, hidden))
+        self.feature_write_weights = torch.nn.Parameter(torch.empty(layers, hidden, self.RANK))
+        for name in ("independent_write_version", "terminal_disabled_version"):
+            self.register_buffer(name, torch.tensor(1))
+
+    def write(self, layer: int, x: Tensor, known: Tensor) -> Tensor:
+        """Each row hears the code of the token before it where that is known, and else the row before's own code."""
+        rms = x.square().mean(-1, True).sqrt()
+        read = [*self.early_read_weights, self.read_weight][layer] @ (x / (rms + self.EPSILON)).T
+        codes = self.SIZE**0.5 * (read / (read.norm(dim=0) + self.EPSILON)).T
+        before = torch.cat([self.SIZE**0.5 * self.codebook[known], codes[len(known) : -1]])
+        message = (self.gate(codes[1:]) + self.predecessor_gate(before)).sigmoid() * self.prev(before)
+        return torch.cat([x[:1], x[1:] + rms[1:] * (message @ self.feature_write_weights[layer].T)])
+
+
+def dspine(text: Text) -> tuple[Any, Drafter]:
+    """SpecForge's layers under a causal mask, with a Bridge after the first and the last."""
+    width, layers = 4, 3
+    own = TAPS | {
+        "draft_block_causal": True,
+        "selected_prefix_code_bridge": {"code_size": Bridge.SIZE, "rank": Bridge.RANK, "eps": Bridge.EPSILON},
+        "selected_prefix_decode_mode": "serial",
+        "selected_prefix_feature_layers": [1, layers],
+        "selected_prefix_feature_write_mode": "independent",
+        "selected_prefix_feature_writes": True,
+        "selected_prefix_last_write_refine": {"kind": "exact_sender", "version": 1, "head_topk": width, "weight": 1},
+        "selected_prefix_terminal": False,
+    }
+    config = qwen3_config(
+        {"num_target_layers": 3, "num_hidden_layers": layers, "block_size": BLOCK, "dflash_config": own}
+    )
+    model = import_module("specforge.modeling.draft.dflash").DFlashDraftModel(config)
+    bridge = model.selected_prefix_bridge = Bridge(layers, config.hidden_size)
+    randomise(model)
+    bridge.out.weight.zero_()
+    bridge.feature_write_weights /= 4
+    context, head = torch.cat(text.states[1:3], -1), text.target.lm_head
+
+    def draft(anchor: int) -> Draft:
+        block, last = masked_block(text, anchor), []
+        hooks = [
+            model.layers[0].register_forward_hook(lambda _m, _in, x: bridge.write(0, x[0], block[0, :1])[None]),
+            model.layers[-1].register_forward_hook(lambda _m, _in, x: last.append(x[0])),
+        ]
+        model(
+            target_hidden=context[:, :anchor],
+            noise_embedding=text.target.model.embed_tokens(block),
+            position_ids=torch.arange(anchor + BLOCK)[None],
+            attention_mask=torch.ones(BLOCK, anchor + BLOCK, dtype=torch.bool).tril(anchor)[None, None],
+        )
+        for hook in hooks:
+            hook.remove()
+
+        def logits(known: Tensor) -> Tensor:
+            rows: Tensor = head(model.norm(bridge.write(layers - 1, last[0], known)))[1:]
+            return rows
+
+        first = logits(block[0, :1])
+        candidates = first.topk(width).indices
+        return settle(
+            block[0, 0], BLOCK - 1, lambda known: selected(first, candidates, logits(known).gather(-1, candidates))
+        )
 
     return model, draft
 
@@ -277,6 +388,9 @@ CASES = {
     "zlab-dflash2": Case(partial(zlab, top=ALL_SLIDING | {"is_causal": False}, own={"block_size": BLOCK} | DFLASH2)),
     "specforge": Case(partial(specforge, top=ALL_SLIDING, own={}), gguf=True),
     "specforge-dspark": Case(partial(specforge, top={}, own=dspark("gated", with_markov=False))),
+    "specforge-domino": Case(partial(domino, own={"pure_draft_prefix_len": 1, "shift_label": True})),
+    "specforge-domino-masks": Case(partial(domino, own={})),
+    "dspine": Case(dspine),
     "speculators": Case(
         partial(speculators, algorithm="dflash", layers=MIXED, own={"draft_vocab_size": 100}), omit=("lm_head.weight",)
     ),
@@ -311,12 +425,13 @@ def write_checkpoint(folder: Path, model: Any, omit: tuple[str, ...]) -> None:
 
 
 def main() -> None:
-    if len(sys.argv) != 6:
+    if len(sys.argv) < 6:
         sys.exit(__doc__)
-    sys.path[:0] = [*sys.argv[1:], f"{sys.argv[5]}/gguf-py"]
+    sys.path[:0] = [*sys.argv[1:6], f"{sys.argv[5]}/gguf-py"]
     torch.set_grad_enabled(False)
     target = transformers.Qwen3ForCausalLM.from_pretrained(TARGET, dtype=torch.float32)
-    for name, case in CASES.items():
+    for name in sys.argv[6:] or CASES:
+        case = CASES[name]
         torch.manual_seed(zlib.crc32(name.encode()))
         tokens = torch.randint(VOCABULARY, (1, LENGTH))
         text = Text(target, tokens, list(target(tokens, output_hidden_states=True).hidden_states))

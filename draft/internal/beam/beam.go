@@ -33,6 +33,7 @@ type Beam struct {
 	words    []int32
 	choices  []lattice.Choice
 	grower   lattice.Grower
+	runner   backend.BranchRunner
 }
 
 // A Level is the nodes of one depth that get children. The first has the anchors.
@@ -145,7 +146,7 @@ func (b *Beam) Branch(p *layers.Pass, l int, logits backend.Tensor) error {
 		return nil
 	}
 	next := &b.Levels[l+1]
-	return backend.RunBranch(p.Backend, backend.Branch{
+	return b.runner.Run(p.Backend, backend.Branch{
 		Trees: next.trees, IDs: level.ids, LogProbs: level.logProbs, Names: b.Tables.Names, Vocabulary: b.Tables.Size, Scores: level.scores,
 		Picks: next.picks, Parents: next.Parents, Tokens: next.Tokens, NextScores: next.scores,
 	})

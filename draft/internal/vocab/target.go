@@ -108,7 +108,6 @@ func (h *Target) copyHead(w load.Scope, tokens []int32) []backend.Matrix {
 	}
 	var stack []backend.Matrix
 	var values []float32
-	var encoded []byte
 	for some := range slices.Chunk(tokens, piece) {
 		if w.Failed() {
 			break
@@ -116,9 +115,14 @@ func (h *Target) copyHead(w load.Scope, tokens []int32) []backend.Matrix {
 		var err error
 		values, err = h.rows(values[:0], h.Head, some)
 		w.Fail(err)
-		encoded, _ = binary.Append(encoded[:0], binary.LittleEndian, values)
-		rows := weight.Tensor{Name: "lm_head.weight", Encoding: weight.F32, Shape: []int{len(some), h.info.Hidden}, Data: bytes.NewReader(encoded)}
-		stack = append(stack, w.Pack(backend.Weights{Parts: []weight.Tensor{rows}, Format: format, Head: true}))
+		stack = append(stack, PackFloats(w, values, h.info.Hidden, format))
 	}
 	return stack
+}
+
+// PackFloats packs a matrix that was computed while loading.
+func PackFloats(w load.Scope, values []float32, cols int, format backend.Format) backend.Matrix {
+	encoded, _ := binary.Append(nil, binary.LittleEndian, values) // Floats have a fixed size.
+	rows := weight.Tensor{Name: "a derived matrix", Encoding: weight.F32, Shape: []int{len(values) / cols, cols}, Data: bytes.NewReader(encoded)}
+	return w.Pack(backend.Weights{Parts: []weight.Tensor{rows}, Format: format, Head: true})
 }

@@ -60,7 +60,7 @@ func (r *rig) checkBranch(named bool) {
 	if named {
 		op.Names = r.ints(names...)
 	}
-	r.must(backend.RunBranch(r.Backend, op))
+	r.must(new(backend.BranchRunner).Run(r.Backend, op))
 
 	for _, t := range trees {
 		var children []child

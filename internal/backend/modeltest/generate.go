@@ -83,7 +83,7 @@ func drafterDir() string { return filepath.Join(fixture.Dir(""), "..", "..", "..
 
 func drafters(t *testing.T, small bool) (names []string) {
 	if small {
-		return []string{"dflash/zlab-sliding", "dflash/zlab-dflash2", "dflash/speculators-dspark", "stepwise/speculators-3.1", "stepwise/mtp"}
+		return []string{"dflash/zlab-sliding", "dflash/zlab-dflash2", "dflash/speculators-dspark", "dflash/dspine", "stepwise/speculators-3.1", "stepwise/mtp"}
 	}
 	configs, err := filepath.Glob(filepath.Join(drafterDir(), "*", "testdata", "*", "config.json"))
 	require.NoError(t, err)
