@@ -10,6 +10,6 @@ linters:
     rules:
       # The linter cannot follow package opaque's generic interface to the boxes that it opens.
       - linters: [unused]
-        source: 'opaque\.Box\[|Box\[T|struct\{ (box|source|handle) \}'
+        source: 'opaque\.Box\[|Box\[T|struct\{ (box|source|handle|compiled) \}|^\s*tokenizerParts$'
 formatters:
   enable: [gofmt]

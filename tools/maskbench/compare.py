@@ -101,7 +101,8 @@ def main() -> None:
     command = ["go", "run", "./tools/maskbench", str(args.tokenizer)]
     records = []
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as specdec:
-        assert specdec.stdin and specdec.stdout
+        assert specdec.stdin
+        assert specdec.stdout
         for path in random.Random(0).sample(sorted(args.data.glob("*.json")), args.schemas):
             case = json.loads(path.read_bytes())
             tests = case.get("tests", [])
