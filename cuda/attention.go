@@ -9,16 +9,16 @@ import (
 const maxHeadDim, maxGroup = 256, 32 // a group is the query heads of one key head
 
 type pages struct {
-	layer, heads int32
-	dim, padded  int32
-	exact, _     int32
+	layer, heads     int32
+	dim, padded      int32
+	exact, quantised int32
 }
 
 func pagesOf(l backend.KVLayout, layer int) pages {
-	return pages{layer: int32(layer), heads: int32(l.Heads), dim: int32(l.Dim), padded: int32(roundUp(l.Dim, 32)), exact: flag(l.Exact)}
+	return pages{layer: int32(layer), heads: int32(l.Heads), dim: int32(l.Dim), padded: int32(roundUp(l.Dim, 32)), exact: flag(l.Exact), quantised: flag(l.Quantised && !l.Exact)}
 }
 
-func (p pages) slotBytes() int { return int(p.padded) * 2 << p.exact }
+func (p pages) queryBytes() int { return int(p.padded) * 2 << p.exact }
 
 type rotateArgs struct {
 	plan                address
@@ -58,7 +58,7 @@ func (d *device) Attention(op backend.Attention) {
 		window: op.Window, bidirectional: op.Bidirectional,
 	}
 	_, wideBytes := wideAttendKernel(op.Layout.Dim)
-	want.wideFits = !op.Layout.Exact && op.Layout.Dim <= maxWideDim && wideBytes <= d.stream.SharedBytes
+	want.wideFits = !op.Layout.Exact && wideBytes <= d.stream.SharedBytes
 	plan := d.tableFor(want)
 	rotated := d.rotate(op, plan.at, heads)
 	if op.Out.Exists() {
@@ -77,7 +77,7 @@ func (d *device) rotate(op backend.Attention, plan address, heads int) rotateArg
 		args.values, d.handoff = viewOf(op.V), handoff{}
 	}
 	d.settle()
-	args.queries = d.reserve(&d.scratch.queries, op.K.Rows*heads*args.pages.slotBytes())
+	args.queries = d.reserve(&d.scratch.queries, op.K.Rows*heads*args.pages.queryBytes())
 	k := rotateAnyKernel
 	if op.Layout.Dim <= 128 && op.Layout.Dim%4 == 0 && args.q.aligned() && args.k.aligned() && args.v.aligned() {
 		k = rotateKernel
@@ -115,9 +115,8 @@ func (d *device) attend(op backend.Attention, plan table, rotated rotateArgs) {
 		totals: d.reserve(&d.scratch.totals, plan.parts*heads*2*backend.ElementBytes),
 		scale:  float32(math.Log2E / math.Sqrt(float64(op.Layout.Dim))),
 	}
-	if !op.Layout.Exact && op.Out.Cols%stepCols == 0 {
-		args.next = d.newOperand(&d.scratch.operands[0], op.Out.Rows, op.Out.Cols, false)
-		d.handoff = handoff{tensor: op.Out, operand: args.next}
+	if !op.Layout.Exact {
+		args.next = d.offerOperand(op.Out)
 	}
 
 	shape := blocks(op.Layout.Heads, 1, plan.tasks, threads)
@@ -153,15 +152,19 @@ func attendKernel(dim int) (k kernel, queries, sharedBytes int) {
 	return k, queries, queries*(recordBytes+2*(cols+chunkPositions)) + sheets*chunkPositions*cols*2
 }
 
-const wideQueries, maxWideDim = 128, 128
+const wideQueries = 128
 
-// wideAttendKernel also gives the shared memory for its three chunks of keys and values.
+// wideAttendKernel also gives its shared memory: three chunks of keys and values, or one and the queries.
 func wideAttendKernel(dim int) (k kernel, sharedBytes int) {
-	k, cols := wideAttend128Kernel, 128
-	if dim <= 64 {
-		k, cols = wideAttend64Kernel, 64
+	const columnBytes = 2 * chunkPositions
+	switch {
+	case dim <= 64:
+		return wideAttend64Kernel, 6 * 64 * columnBytes
+	case dim <= 128:
+		return wideAttend128Kernel, 6 * 128 * columnBytes
+	default:
+		return wideAttend256Kernel, 3 * 256 * columnBytes
 	}
-	return k, 3 * 2 * chunkPositions * cols * 2
 }
 
 const maxMoves = 16
@@ -175,7 +178,7 @@ type moveArgs struct {
 func (d *device) MoveKV(layout backend.KVLayout, table []backend.Buffer, to, from int) {
 	const threadBytes = 16
 	d.settle()
-	slotBytes := pagesOf(layout, 0).slotBytes()
+	slotBytes := layout.SlotBytes()
 	at := func(slot int) address {
 		return addressOfBuffer(table[slot/backend.PageSlots]).Plus(slot % backend.PageSlots * slotBytes)
 	}

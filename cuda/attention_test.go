@@ -12,13 +12,14 @@ import (
 
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/weight"
 )
 
 // A longText is the queries, keys and values of one key head, over several segments.
 type longText struct {
 	group, dim, window   int
 	hiddenFrom, hiddenTo int
-	exact                bool
+	exact, quantised     bool
 
 	rows  [][]float32
 	pages []backend.Buffer
@@ -30,6 +31,11 @@ const longLength, longRows = 3*segmentChunks*chunkPositions - 7, 20
 func (l *longText) store(t *testing.T, d *device) {
 	random := rand.New(rand.NewPCG(9, 10))
 	l.rows, l.pages = slices.Collect(slices.Chunk(noise(random, (longLength+longRows)*(l.group+2)*l.dim, 1.5), (l.group+2)*l.dim)), nil
+	for _, row := range l.rows {
+		if l.quantised {
+			roundToLevels(row[l.group*l.dim:])
+		}
+	}
 	for range longLength/backend.PageSlots + 3 {
 		page, err := d.Alloc(l.layout().PageBytes())
 		require.NoError(t, err)
@@ -41,8 +47,18 @@ func (l *longText) store(t *testing.T, d *device) {
 	d.Attention(op)
 }
 
+// roundToLevels leaves values that 8 bits hold exactly, so that the reference need not know about them.
+func roundToLevels(values []float32) {
+	for block := range slices.Chunk(values, 32) {
+		scale := weight.FromF16(weight.ToF16(max(slices.Max(block), -slices.Min(block)) / 127))
+		for i, value := range block {
+			block[i] = scale * float32(math.Round(float64(value/scale)))
+		}
+	}
+}
+
 func (l *longText) layout() backend.KVLayout {
-	return backend.KVLayout{Layers: 1, Heads: 1, Dim: l.dim, Exact: l.exact}
+	return backend.KVLayout{Layers: 1, Heads: 1, Dim: l.dim, Exact: l.exact, Quantised: l.quantised}
 }
 
 func (l *longText) operation(t *testing.T, d *device, rows [][]float32) backend.Attention {
@@ -110,12 +126,20 @@ func TestLongAttentionGivesTheSameBitsHoweverItIsDivided(t *testing.T) {
 	onEachRig(t, func(t *testing.T, r rig) {
 		texts := []longText{
 			{group: 7, dim: 64}, {group: 2, dim: 20, window: 1700}, {group: 2, dim: 32, hiddenFrom: 4, hiddenTo: 2200},
+			{group: 3, dim: 96, window: 2100, quantised: true}, {group: 2, dim: 160, window: 2100, quantised: true},
 		}
 		if !r.emulated {
-			texts = append(texts, longText{group: 2, dim: 16, exact: true}, longText{group: 8, dim: 128}, longText{group: 4, dim: 96, hiddenFrom: 1100, hiddenTo: 1500}, longText{group: 6, dim: 256})
+			texts = append(texts, longText{group: 2, dim: 16, exact: true}, longText{group: 8, dim: 128}, longText{group: 4, dim: 96, hiddenFrom: 1100, hiddenTo: 1500}, longText{group: 6, dim: 256},
+				longText{group: 6, dim: 256, quantised: true}, longText{group: 4, dim: 128, quantised: true}, longText{group: 7, dim: 64, quantised: true})
 		}
 		for _, l := range texts {
-			t.Run(fmt.Sprintf("%dx%d", l.group, l.dim), func(t *testing.T) { l.check(t, r.open(t)) })
+			t.Run(fmt.Sprintf("%dx%d", l.group, l.dim), func(t *testing.T) {
+				open := r.open
+				if r.emulated {
+					open = newEmulator(t).openLarge
+				}
+				l.check(t, open(t))
+			})
 		}
 	})
 }

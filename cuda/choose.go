@@ -77,9 +77,14 @@ func (d *device) freeMailbox(bytes int) (*mailbox, error) {
 	return m, err
 }
 
+func (d *device) Flush() error {
+	d.ready()
+	return d.takeError()
+}
+
 func (d *device) Fetch(src backend.Tensor) (backend.Arrival, error) {
-	if !d.ready() {
-		return nil, d.takeError()
+	if err := d.Flush(); err != nil {
+		return nil, err
 	}
 	count := src.Rows * src.Cols
 	m, err := d.freeMailbox(count * backend.ElementBytes)

@@ -1,4 +1,4 @@
-// Package cuda runs models on an NVIDIA GPU, Ampere or newer, with weights of 32, 16, 8 or 4 bits.
+// Package cuda runs models on an NVIDIA GPU, Ampere or newer, with weights of 32 down to 4 bits.
 //
 // It needs Linux and NVIDIA's driver, version 550 or newer, but no CUDA toolkit and no cgo.
 // Importing it makes a Linux program dynamically linked.
@@ -18,6 +18,9 @@ import (
 type Options struct {
 	// GPU is the card's index among those that CUDA_VISIBLE_DEVICES leaves.
 	GPU int
+	// QuantisedCache keeps keys and values in 8 bits rather than 16, which nearly halves their memory and changes logits
+	// slightly. A model in F32 keeps them in F32 all the same, and a block drafter its own in 16 bits.
+	QuantisedCache bool
 }
 
 // ErrNoDevice is in the error from New if there is no NVIDIA driver or GPU at all.
@@ -29,6 +32,7 @@ func New(options Options) (*target.Device, error) {
 	if err != nil {
 		return nil, err
 	}
+	d.quantisesKV = options.QuantisedCache
 	return opaque.New[target.Device](backend.NewHandle(d)), nil
 }
 
@@ -38,6 +42,7 @@ var errClosed = errors.New("cuda: the device is closed")
 type device struct {
 	stream        *driver.Stream
 	hopper        bool // the kernels use Hopper's own instructions
+	quantisesKV   bool
 	functions     [kernelCount]driver.Function
 	enoughBlocks  int
 	workspaceStep int
@@ -74,11 +79,17 @@ func open(library string, index int, portable bool) (*device, error) {
 }
 
 func (d *device) Name() string {
+	details := d.stream.Name + ", compute_80"
 	if d.hopper {
-		return fmt.Sprintf("cuda (%s, sm_90a)", d.stream.Name)
+		details = d.stream.Name + ", sm_90a"
 	}
-	return fmt.Sprintf("cuda (%s, compute_80)", d.stream.Name)
+	if d.quantisesKV {
+		details += ", 8-bit cache"
+	}
+	return "cuda (" + details + ")"
 }
+
+func (d *device) QuantisesKV() bool { return d.quantisesKV }
 
 func (d *device) fail(err error) {
 	if d.err == nil && err != nil {

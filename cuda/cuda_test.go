@@ -71,10 +71,36 @@ func TestRunningOutOfMemoryIsAnErrorThatPasses(t *testing.T) {
 		d := r.open(t)
 		_, err := d.Alloc(1 << 40)
 		require.ErrorContains(t, err, "1048576 MiB more are needed")
+		require.ErrorIs(t, err, backend.ErrOutOfMemory)
 
 		d.reserve(&d.scratch.sums, 1<<40)
-		require.ErrorContains(t, d.Sync(), "out of memory")
+		require.ErrorIs(t, d.Sync(), backend.ErrOutOfMemory)
 		require.NoError(t, exercise(d))
+	})
+}
+
+func TestAGraphForWhichThereIsNoMemoryIsDoneWithout(t *testing.T) {
+	e := newEmulator(t)
+	d := e.open(t)
+	e.refuseNext("cuGraphInstantiateWithFlags", 2)
+	require.NoError(t, exercise(d))
+	e.refuseNext("cuMemAllocHost_v2", 2)
+	_, err := d.Fetch(upload(t, d, make([]float32, 1<<16), 1))
+	require.ErrorIs(t, err, backend.ErrOutOfMemory)
+}
+
+func TestFreedMemoryIsAvailableAgain(t *testing.T) {
+	const size, slack = 128 << 20, 8 << 20
+	onEachRig(t, func(t *testing.T, r rig) {
+		d := r.open(t)
+		b, err := d.Alloc(size)
+		require.NoError(t, err)
+		during, known := d.Available()
+		require.True(t, known)
+		b.Free()
+		require.NoError(t, d.Sync())
+		after, _ := d.Available()
+		assert.InDelta(t, size, after-during, slack)
 	})
 }
 

@@ -54,14 +54,22 @@ func newEmulator(tb testing.TB) emulator {
 		require.NoError(tb, err, "%s", output)
 		require.NoError(tb, os.Rename(partial, e.library))
 	}
-	e.controls, err = native.Load(e.library, "emulatorFail", "emulatorHandles", "emulatorReplays", "emulatorDownloaded")
+	e.controls, err = native.Load(e.library, "emulatorFail", "emulatorShared", "emulatorHandles", "emulatorReplays", "emulatorDownloaded")
 	require.NoError(tb, err)
 	return e
 }
 
 // failNext makes the next call of a driver function fail.
-func (e emulator) failNext(function string) {
-	native.Call(e.controls["emulatorFail"], uintptr(unsafe.Pointer(&append([]byte(function), 0)[0])))
+func (e emulator) failNext(function string) { e.refuseNext(function, 719) }
+
+func (e emulator) refuseNext(function string, status uintptr) {
+	native.Call(e.controls["emulatorFail"], uintptr(unsafe.Pointer(&append([]byte(function), 0)[0])), status)
+}
+
+// openLarge gives blocks as much shared memory as Hopper does.
+func (e emulator) openLarge(tb testing.TB) *device {
+	defer native.Call(e.controls["emulatorShared"], uintptr(native.Call(e.controls["emulatorShared"], 227<<10)))
+	return e.open(tb)
 }
 
 func (e emulator) count(what string) int { return int(native.Call(e.controls["emulator"+what])) }

@@ -2,9 +2,11 @@ package cuda
 
 import (
 	"bytes"
+	"errors"
 	"hash/maphash"
 
 	"github.com/specdec/specdec/cuda/internal/driver"
+	"github.com/specdec/specdec/internal/backend"
 )
 
 const (
@@ -54,7 +56,10 @@ func (all *graphs) run(stream *driver.Stream, q *queue, launchEach func() error)
 			return err
 		}
 		handle, err := stream.Capture(launchEach)
-		if err != nil {
+		if errors.Is(err, backend.ErrOutOfMemory) { // A graph only saves time, so this one waits its turn again.
+			delete(all.candidates, hash)
+			return stream.Bind(launchEach)
+		} else if err != nil {
 			return err
 		}
 		g = &graph{program: bytes.Clone(q.program), handle: handle}

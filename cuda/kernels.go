@@ -13,6 +13,9 @@ type kernel int32
 
 const (
 	prepareKernel kernel = iota
+	addAndNormKernel
+	longAddAndNormKernel
+	reorderKernel
 	copyKernel
 	gateKernel
 	streamKernel
@@ -20,12 +23,15 @@ const (
 	embedKernel
 	exactProductKernel
 	wideExactProductKernel
+	routeKernel
 	groupKernel
-	mixKernel
 	topOfSlicesKernel
 	restOfSlicesKernel
 	topOfRowsKernel
 	chooseKernel
+	editKernel
+	weighKernel
+	branchKernel
 	rotateKernel
 	rotateAnyKernel
 	moveKernel
@@ -47,22 +53,23 @@ const (
 	attend256Kernel
 	wideAttend64Kernel
 	wideAttend128Kernel
+	wideAttend256Kernel
 	// The products on tensor cores follow, in the order of productShapes.
 	firstProductKernel
 
 	kernelCount = firstProductKernel + kernel(len(productShapes))
 )
 
-// A productShape is the bits of a kernel's weights and the rows that its blocks take.
+// A productShape is the kind of a kernel's weights and the rows that its blocks take.
 type productShape struct {
-	bits, width int
-	folded      bool
+	quantised bool
+	width     int
+	folded    bool
 }
 
 var productShapes = [...]productShape{
-	{16, 16, false}, {16, 32, false}, {16, 64, false}, {16, 128, false}, {16, 256, false}, {16, 128, true},
-	{8, 16, false}, {8, 32, false}, {8, 64, false}, {8, 128, false}, {8, 128, true},
-	{4, 16, false}, {4, 32, false}, {4, 64, false}, {4, 128, false}, {4, 128, true},
+	{false, 16, false}, {false, 32, false}, {false, 64, false}, {false, 128, false}, {false, 256, false}, {false, 128, true},
+	{true, 16, false}, {true, 32, false}, {true, 64, false}, {true, 128, false}, {true, 128, true},
 }
 
 func (s productShape) kernel() kernel {
@@ -70,10 +77,14 @@ func (s productShape) kernel() kernel {
 }
 
 func (s productShape) String() string {
-	if s.folded {
-		return fmt.Sprintf("product_%d_folded", s.bits)
+	name := "product_bf16_"
+	if s.quantised {
+		name = "product_quantised_"
 	}
-	return fmt.Sprintf("product_%d_%d", s.bits, s.width)
+	if s.folded {
+		return name + "folded"
+	}
+	return fmt.Sprint(name, s.width)
 }
 
 func (k kernel) String() string {
@@ -81,11 +92,13 @@ func (k kernel) String() string {
 		return productShapes[k-firstProductKernel].String()
 	}
 	return [firstProductKernel]string{
-		"prepare", "copy_runs", "gate", "stream", "pack", "embed", "product_exact", "product_exact_wide", "group", "mix",
+		"prepare", "add_and_norm", "add_and_norm_long", "reorder", "copy_runs", "gate", "stream", "pack", "embed",
+		"product_exact", "product_exact_wide", "route", "group",
 		"top_of_slices", "rest_of_slices", "top_of_rows",
-		"choose", "rotate", "rotate_any", "move_slots", "attend_exact", "merge", "merge_few", "conv", "conv_advance", "conv_replay", "block_conv",
+		"choose", "edit_rows", "weigh", "branch",
+		"rotate", "rotate_any", "move_slots", "attend_exact", "merge", "merge_few", "conv", "conv_advance", "conv_replay", "block_conv",
 		"delta_prepare", "delta", "delta_finish", "delta_replay",
-		"attend64", "attend128", "attend256", "attend_wide64", "attend_wide128",
+		"attend64", "attend128", "attend256", "attend_wide64", "attend_wide128", "attend_wide256",
 	}[k]
 }
 
@@ -144,6 +157,8 @@ func normOf(n backend.Norm) norm { return norm{addressOf(n.Weight), int32(n.Weig
 func (v view) operand() operand { return operand{v.data, v.stride, 1} }
 
 func (v view) sums() sums { return sums{data: v.data, stride: v.stride, splits: 1} }
+
+func (v view) aligned() bool { return v.sums().aligned() }
 
 func blocks(x, y, z, threads int) driver.Shape {
 	return driver.Shape{Grid: [3]int32{int32(x), int32(y), int32(z)}, Threads: int32(threads)}

@@ -106,7 +106,7 @@ func TestALayerGivesTheSameBitsByEveryRoute(t *testing.T) {
 	onEachRig(t, func(t *testing.T, r rig) {
 		shapes, rows := [][4]int{{512, 2, 1, 32}}, 270
 		if !r.emulated {
-			shapes, rows = [][4]int{{1024, 16, 4, 128}, {1600, 9, 3, 64}, {768, 8, 1, 256}}, 768
+			shapes, rows = [][4]int{{1024, 16, 4, 128}, {5120, 4, 2, 128}, {1600, 9, 3, 64}, {768, 8, 1, 256}}, 768
 		}
 		for _, c := range []struct {
 			format    backend.Format

@@ -6,7 +6,6 @@ import (
 	"math/bits"
 	"unsafe"
 
-	"github.com/specdec/specdec/cuda/internal/driver"
 	"github.com/specdec/specdec/internal/backend"
 )
 
@@ -36,7 +35,7 @@ func (d *device) release(b *buffer) {
 // allocate returns a buffer with stale contents.
 func (d *device) allocate(bytes int) (*buffer, error) {
 	a, err := d.stream.Alloc(max(bytes, 1))
-	if failure, ok := errors.AsType[*driver.Error](err); ok && failure.Code == driver.OutOfMemory {
+	if errors.Is(err, backend.ErrOutOfMemory) {
 		return nil, d.outOfMemory(bytes)
 	} else if err != nil {
 		return nil, err
@@ -56,8 +55,19 @@ func (d *device) outOfMemory(wanted int) error {
 		held += b.bytes
 	}
 	const mib = 1 << 20
-	return fmt.Errorf("out of memory on %s: %d MiB more are needed, but %d of %d are free and this program holds %d: "+
-		"use a smaller model, a shorter context or fewer requests at once", d.stream.Name, ceilDiv(wanted, mib), free/mib, total/mib, held/mib)
+	return fmt.Errorf("%w on %s: %d MiB more are needed, but %d of %d are free and this program holds %d: "+
+		"use a smaller model, a shorter context or fewer requests at once", backend.ErrOutOfMemory, d.stream.Name, ceilDiv(wanted, mib), free/mib, total/mib, held/mib)
+}
+
+var _ backend.Finite = (*device)(nil)
+
+// Available counts what has been freed into the pool too.
+func (d *device) Available() (bytes int, known bool) {
+	if d.closed {
+		return 0, false
+	}
+	free, _, err := d.stream.Memory()
+	return free, err == nil
 }
 
 func (d *device) Alloc(bytes int) (backend.Buffer, error) {
@@ -89,10 +99,11 @@ func (d *device) allocateZeroed(bytes int) (*buffer, error) {
 // scratch is the memory that kernels pass to each other within an operation, or from one to the next.
 type scratch struct {
 	operands               [2]workspace // a gated product reads one and writes the other
-	sums                   workspace
+	reordered, sums        workspace
 	queries, parts, totals workspace
 	keys, routes, gates    workspace
-	staging, draws         workspace
+	choices                workspace
+	staging, draws, edits  workspace
 }
 
 const defaultWorkspaceStep = 8 << 20
@@ -125,8 +136,9 @@ func (d *device) reserve(w *workspace, bytes int) address {
 func (d *device) upload(w *workspace, words []int32) address {
 	to := d.reserve(w, len(words)*backend.ElementBytes)
 	d.flush()
-	if d.err == nil {
-		d.fail(d.stream.Upload(to, bytesOf(words...)))
+	const most = 64 << 10 // The driver may wait for the card before it takes more.
+	for first, all := 0, bytesOf(words...); first < len(all) && d.err == nil; first += most {
+		d.fail(d.stream.Upload(to.Plus(first), all[first:min(first+most, len(all))]))
 	}
 	return to
 }

@@ -28,18 +28,52 @@ type packer struct {
 	floats         []float32 // These are decoded values, or the levels' terms.
 }
 
+var _ backend.Packer = (*device)(nil)
+
+func (*device) Policy() backend.Policy {
+	return backend.Policy{KeepMixed: true, RoundIntegers: true, Has: []backend.Packing{
+		backend.Bits4Min, backend.Table4, backend.Bits5Min, backend.Bits6, backend.Bits6Min, backend.Bits8Min, backend.Float8,
+	}}
+}
+
+// Pack gives each part of a quantised stack its own form. Tensor cores then multiply by all, so none stays float32.
 func (d *device) Pack(w backend.Weights) (backend.Matrix, error) {
+	if _, _, err := w.Shape(); err != nil {
+		return nil, fmt.Errorf("cuda: %w", err)
+	}
+	whole := d.Policy().Choose(w)
+	hasNibbles := func(t weight.Tensor) bool { return t.Encoding.Scheme().Bits == 4 || t.Sorted != nil }
+	hasLevels := slices.ContainsFunc(w.Parts, func(t weight.Tensor) bool { return t.Encoding.Scheme().Bits > 0 || t.Sorted != nil })
+	keepsParts := hasLevels && (w.Format == backend.Stored || w.Format == backend.Q4 && slices.ContainsFunc(w.Parts, hasNibbles))
+	packingOf := func(piece backend.Weights) backend.Packing {
+		if !keepsParts {
+			return whole
+		}
+		piece, _ = piece.Sorted()
+		piece.Format = backend.Stored
+		return max(d.Policy().Choose(piece), backend.Bits16)
+	}
+	return backend.PackPieces(w, packingOf, func(piece backend.Weights) (backend.Matrix, error) {
+		return d.packPiece(piece, packingOf(piece))
+	})
+}
+
+func (d *device) packPiece(w backend.Weights, packing backend.Packing) (backend.Matrix, error) {
+	w, order := w.Sorted()
 	out, in, err := w.Shape()
 	if err != nil {
 		return nil, fmt.Errorf("cuda: %w", err)
 	}
-	packing := policy.Choose(w)
-	m := &matrix{weights: newWeights(packing, out, in, w.Gated), experts: max(w.Experts, 1)}
+	m := &matrix{weights: newWeights(formOf(packing, w.Parts[0].Encoding), out, in, w.Gated), experts: max(w.Experts, 1)}
 	m.expertBytes = m.size()
-	if m.buffer, err = d.allocateZeroed(m.experts * m.expertBytes); err != nil {
+	if m.buffer, err = d.allocateZeroed(m.experts*m.expertBytes + roundUp(len(order)*backend.ElementBytes, 16)); err != nil {
 		return nil, err
 	}
 	m.data = m.address
+	if order != nil && d.ready() {
+		m.order = m.data.Plus(m.experts * m.expertBytes)
+		d.fail(d.stream.Upload(m.order, bytesOf(order...)))
+	}
 	p := packer{device: d, args: packArgs{weights: m.weights}}
 	for m.quantised() && len(p.blockRows) < runtime.GOMAXPROCS(0) {
 		p.blockRows = append(p.blockRows, backend.NewBlockRow(packing, quantizerFor(packing), in))
@@ -85,7 +119,9 @@ func (p *packer) packRows(part weight.Tensor, first, rows int) {
 		values, terms = p.levels, bytesOf(p.floats...)
 	case part.Encoding != weight.BF16 && part.Encoding != weight.F32:
 		p.floats = resized(p.floats, rows*part.Cols())
-		part.Encoding.Decode(p.floats, p.stored)
+		for r := range rows {
+			part.Encoding.Decode(p.floats[r*part.Cols():][:part.Cols()], p.stored[r*part.RowBytes():][:part.RowBytes()])
+		}
 		values = bytesOf(p.floats...)
 	}
 	p.args.rows, p.args.wide = p.reserve(&p.scratch.staging, len(values)+len(terms)), flag(part.Encoding != weight.BF16)

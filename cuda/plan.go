@@ -115,8 +115,12 @@ func (p *planner) sizeTasks(spans []backend.Span) (wide bool) {
 	if p.dim <= 64 { // Small heads leave the other kernel less to do, and more of its blocks run at once.
 		leastWideWork = blocks * 3
 	}
+	narrowQueries := mostNarrowQueries
+	if p.dim > 128 { // With such heads the wide kernel has no idle team.
+		narrowQueries = queries
+	}
 	isWide := func(span backend.Span) bool {
-		return len(span.Parents)*p.group > mostNarrowQueries && span.Length+len(span.Parents) >= shortestWideSpan
+		return len(span.Parents)*p.group > narrowQueries && span.Length+len(span.Parents) >= shortestWideSpan
 	}
 	wide = p.wideFits && work > leastWideWork && slices.ContainsFunc(spans, isWide)
 	if wide {

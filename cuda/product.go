@@ -3,11 +3,9 @@ package cuda
 import (
 	"math"
 	"math/bits"
-
-	"github.com/specdec/specdec/internal/backend"
 )
 
-// These were chosen by measuring an H100.
+// These were chosen by measuring an H100 and an H200.
 const (
 	narrowest, widest = 16, 128 // rows that a block takes, but for doubling in prefill
 	maxSplits         = 8
@@ -21,22 +19,25 @@ const (
 	// More than half keeps two blocks from landing on one multiprocessor, which could not feed both.
 	overHalf = 115 << 10
 	// A narrow quantised product gains more from leaving room for the kernels around it than from a longer ring.
-	quantisedRing, quantisedLead = 120 << 10, 2
+	quantisedRing, quantisedLead = 120 << 10, 4
 
 	usualLead     = 5
 	smallMatrix   = 4 << 20 // bytes that arrive in about a launch's time
 	bytesPerCycle = 2000    // a little more than memory delivers
 )
 
+const teamThreads, fetchingThreads, barrierBytes = 128, 64, 1024
+
 type productArgs struct {
-	weights                  weights
-	in                       operand
-	out                      view
-	next                     operand
-	bias, experts            address
-	expertBytes, splitStride uint64
-	rows, splits             int32
-	stages, lead, pace, _    int32
+	stack                         stack
+	in                            operand
+	out                           view
+	next                          operand
+	bias, experts                 address
+	expertBytes, splitStride      uint64
+	rows, splits                  int32
+	usedRows, sharedInput, routed int32
+	ringBytes, lead, pace         int32
 }
 
 // A cut is how a product is divided among blocks. Only its splits change the result.
@@ -45,6 +46,7 @@ type cut struct {
 	folded                bool // a block takes all splits
 	ringBytes, leastBytes int  // of shared memory
 	lead, pace            int  // as the kernel takes them
+	mostBlocks            int  // If not 0, so many blocks take all jobs in turn.
 }
 
 // outputs is how many sums the product leaves for each result.
@@ -58,55 +60,59 @@ func (c cut) outputs() int {
 func widthFor(rows int) int { return min(widest, max(narrowest, 1<<bits.Len(uint(rows-1)))) }
 
 // divide makes as many blocks as can each have a multiprocessor. It gives 0 blocks for a matrix that needs more.
-func (w weights) divide() (blocks, teams, splits int) {
+func (s *stack) divide() (blocks, teams, splits int) {
 	const shortest = 4 // tiles of a split
 	teams, splits = 2, 1
 	for _, t := range [...]int{2, 3, 1} {
-		groups, s := ceilDiv(w.panels(), t), 1
-		if w.gated == 0 {
-			s = max(1, min(wantedBlocks/groups, int(w.tiles)/shortest, maxSplits))
+		groups, most := s.blocks(t), 1
+		if s[0].gated == 0 {
+			most = max(1, min(wantedBlocks/groups, int(s[0].tiles)/shortest, maxSplits))
 		}
-		if n := groups * s; n <= wantedBlocks && n > blocks+blocks/8 {
-			blocks, teams, splits = n, t, s
+		if n := groups * most; n <= wantedBlocks && n > blocks+blocks/8 {
+			blocks, teams, splits = n, t, most
 		}
 	}
 	return blocks, teams, splits
 }
 
-func (d *device) cutFor(w weights, rows int) cut {
-	if w.exact() {
+func (d *device) cutFor(s *stack, rows int) cut {
+	if s[0].exact() {
 		return cut{splits: 1}
 	}
-	blocks, teams, splits := w.divide()
+	blocks, teams, splits := s.divide()
+	size, quantised := s.sum(weights.size), s.quantised()
 	c := cut{width: widthFor(rows), teams: teams, splits: splits, ringBytes: wholeRing, leastBytes: overHalf, lead: 3}
 	switch {
-	case rows > widest && w.size() <= smallMatrix && c.fit(w, rows):
+	case rows > widest && size <= smallMatrix && c.fit(s, rows):
 	case rows > widest:
-		c.ringBytes = prefillRing
-		if ceilDiv(rows, widest)*w.panels()/2 >= d.enoughBlocks {
+		c.ringBytes, c.mostBlocks = prefillRing, d.stream.Multiprocessors
+		if ceilDiv(rows, widest)*s.blocks(1)/2 >= d.enoughBlocks {
 			c.teams, c.folded = 2, splits > 1
 		}
-		if !c.folded && c.teams == 2 && d.hopper && !w.quantised() && rows%(2*widest) == 0 {
+		if !c.folded && c.teams == 2 && d.hopper && !quantised && rows%(2*widest) == 0 {
 			c.width *= 2
 		}
 	case blocks == 0:
 		c.ringBytes, c.leastBytes, c.lead = halfRing, 0, usualLead
-	case d.hopper && w.size() > smallMatrix:
-		c.lead, c.pace = math.MaxInt32, blocks*teams*w.stepBytes()/bytesPerCycle
-		if w.quantised() {
+		c.mostBlocks = 2 * d.stream.Multiprocessors
+	case d.hopper && size > smallMatrix:
+		c.lead, c.pace = math.MaxInt32, blocks*teams*s[0].stepBytes()/bytesPerCycle
+		if quantised {
 			c.pace /= 2
 		}
-		if w.quantised() && c.width == narrowest {
+		if quantised && c.width == narrowest {
 			c.ringBytes, c.lead = quantisedRing, quantisedLead
 		}
+	case !d.hopper:
+		c.spread(s, d.stream.Multiprocessors)
 	}
 	return c
 }
 
 // fit gives a small matrix the fewest teams with which all its blocks run at once, and reports whether any do.
-func (c *cut) fit(w weights, rows int) bool {
+func (c *cut) fit(s *stack, rows int) bool {
 	for teams := 1; teams <= 3; teams++ {
-		if ceilDiv(rows, c.width)*ceilDiv(w.panels(), teams)*c.splits <= wantedBlocks {
+		if ceilDiv(rows, c.width)*s.blocks(teams)*c.splits <= wantedBlocks {
 			c.teams = teams
 			return true
 		}
@@ -114,32 +120,57 @@ func (c *cut) fit(w weights, rows int) bool {
 	return false
 }
 
-func (d *device) launchExactProduct(args productArgs) {
+// spread suits the teams to a card with another number of multiprocessors, so that the busiest has the fewest panels.
+func (c *cut) spread(s *stack, multiprocessors int) {
+	busiest := func(teams int) int { return ceilDiv(s.blocks(teams)*c.splits, multiprocessors) * teams }
+	for _, teams := range [...]int{3, 2} {
+		if busiest(teams) < busiest(c.teams) {
+			c.teams = teams
+		}
+	}
+	c.mostBlocks = multiprocessors
+}
+
+func (d *device) launchExactProduct(args *productArgs) {
 	const mostBlocks, lanes = 1<<16 - 1, 8
 	k, together := exactProductKernel, 2
 	if args.rows > widest {
 		k, together = wideExactProductKernel, 8
 	}
-	groups := ceilDiv(int(args.weights.channels), together>>args.weights.gated)
-	launch(d, k, blocks(ceilDiv(int(args.rows), narrowest), min(groups, mostBlocks), 1, narrowest*lanes), args)
+	groups := ceilDiv(int(args.stack[0].channels), together>>args.stack[0].gated)
+	launch(d, k, blocks(ceilDiv(int(args.rows), narrowest), min(groups, mostBlocks), 1, narrowest*lanes), *args)
 }
 
-func (d *device) launchProduct(args productArgs, c cut) {
-	const teamThreads, fetchingThreads, barrierBytes, resultStride = 128, 64, 1024, panelChannels + 4
+// ring gives the shared memory for a block's stages, if it takes that many jobs.
+func (c cut) ring(s *stack, jobs, room int) (bytes int) {
 	const inputAlignment = 1024
-	w, rows := args.weights, int(args.rows)
-	if w.exact() {
+	for _, w := range s.pieces() {
+		stage := roundUp(c.teams*w.stepBytes(), inputAlignment) + w.stepTiles()*c.width*stepCols*2
+		// A team may hold one stage while it waits for the next, so a ring of one would hang.
+		bytes = max(bytes, stage*max(2, min(min(c.ringBytes, room)/stage, jobs*ceilDiv(w.steps(), c.outputs()))))
+	}
+	return bytes
+}
+
+func (d *device) launchProduct(args *productArgs, c cut) {
+	s, room := &args.stack, d.stream.SharedBytes-barrierBytes
+	if s[0].exact() {
 		d.launchExactProduct(args)
 		return
 	}
-	k, room := productShape{int(w.bits), c.width, c.folded}.kernel(), d.stream.SharedBytes-barrierBytes
-	resultBytes := c.width * resultStride * backend.ElementBytes
-	teams := min(c.teams, room/resultBytes)
-	stageBytes := roundUp(teams*w.stepBytes(), inputAlignment) + w.stepTiles()*c.width*stepCols*2
-	// A team may hold one stage while it waits for the next, so a ring of one would hang.
-	stages := min(max(2, min(c.ringBytes, room)/stageBytes), ceilDiv(w.steps(), c.outputs()))
-	shape := blocks(ceilDiv(rows, c.width), ceilDiv(w.panels(), teams), c.outputs(), teams*teamThreads+fetchingThreads)
-	shape.Shared = int32(barrierBytes + max(stages*stageBytes, teams*resultBytes, min(c.leastBytes, room)))
-	args.splits, args.stages, args.lead, args.pace = int32(c.splits), int32(stages), int32(c.lead), int32(c.pace)
-	launch(d, k, shape, args)
+	for c.teams > 1 && c.ring(s, 1, room) > room {
+		c.teams--
+	}
+	for i := range s.pieces() {
+		s[i].blocks = int32(ceilDiv(s[i].panels(), c.teams))
+	}
+	jobs := ceilDiv(int(args.rows), c.width) * s.blocks(c.teams) * c.outputs()
+	shape := blocks(jobs, 1, 1, c.teams*teamThreads+fetchingThreads)
+	if c.mostBlocks > 0 && len(s.pieces()) == 1 {
+		shape.Grid[0] = int32(min(jobs, c.mostBlocks))
+	}
+	args.ringBytes = int32(c.ring(s, ceilDiv(jobs, int(shape.Grid[0])), room))
+	shape.Shared = barrierBytes + max(args.ringBytes, int32(min(c.leastBytes, room)))
+	args.splits, args.lead, args.pace = int32(c.splits), int32(c.lead), int32(c.pace)
+	launch(d, productShape{s.quantised(), c.width, c.folded}.kernel(), shape, *args)
 }

@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -48,7 +50,7 @@ func TestQuantisedFilesGiveTheLogitsOfTheirWeightsInFloat32(t *testing.T) {
 func TestAQuantisedDrafterChangesNoToken(t *testing.T) {
 	onEachRig(t, func(t *testing.T, r rig) {
 		device := r.open(t).handle()
-		for _, quant := range []models.Quant{models.Q8, models.Q4} {
+		for _, quant := range []models.Quant{models.Q8, models.FP8, models.Q4} {
 			options := specdec.Options{Device: device, Quant: quant, Draft: "../draft/dflash/testdata/zlab"}
 			model, text := openWith(t, fixture.Dir("qwen3"), options), request(1, 6, specdec.Sampling{})
 			want := answers(t, newDecoder(t, model, nil, specdec.Options{}), 0, text)[0]
@@ -59,5 +61,27 @@ func TestAQuantisedDrafterChangesNoToken(t *testing.T) {
 			require.NotEmpty(t, got.drafted)
 			assert.Equal(t, want.tokens, got.tokens, quant)
 		}
+	})
+}
+
+func TestAQuantisedCacheIsSmallerAndCloseAndChangesNoSpeculatedToken(t *testing.T) {
+	onEachRig(t, func(t *testing.T, r rig) {
+		d, text := r.open(t), request(1, 8, specdec.Sampling{})
+		d.quantisesKV = true
+		fine, model := openModel(t, r.open(t), fixture.Dir("qwen3")), openModel(t, d, fixture.Dir("qwen3"))
+		assert.Less(t, model.Target.Info().Footprints[0].PageBytes, fine.Target.Info().Footprints[0].PageBytes)
+		loss := fixture.RelativeError(logitsOf(t, model.Target, 1, 17, 80, 5), logitsOf(t, fine.Target, 1, 17, 80, 5))
+		assert.Positive(t, loss)
+		assert.Less(t, loss, 0.02)
+
+		want := answers(t, newDecoder(t, model, nil, specdec.Options{}), 0, text)[0]
+		text.Speculation.Tree = 8
+		drafter := &rigged{text: slices.Concat(text.Tokens, want.tokens), random: rand.New(rand.NewPCG(1, 1))}
+		var err error
+		drafter.Drafter, err = model.OpenDrafter(t.Context(), specdec.Options{Draft: "../draft/dflash/testdata/zlab"})
+		require.NoError(t, err)
+		got := answers(t, newDecoder(t, model, drafter, specdec.Options{}), 0, text)[0]
+		assert.Greater(t, slices.Max(got.accepted), 1, "slots were moved")
+		assert.Equal(t, want.tokens, got.tokens)
 	})
 }

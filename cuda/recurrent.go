@@ -62,6 +62,7 @@ type deltaArgs struct {
 	out, q, k, v, z, a, b view
 	rate, bias            address
 	norm                  norm
+	next                  operand
 	gates                 address
 }
 
@@ -76,8 +77,11 @@ func (d *device) DeltaRule(op backend.DeltaRule) {
 		rate: addressOf(op.Rate), bias: addressOf(op.Bias), norm: normOf(op.Norm),
 		gates: d.reserve(&d.scratch.gates, rows*l.ValueHeads*2*backend.ElementBytes),
 	}
+	args.next = d.offerOperand(op.Out)
 	launch(d, deltaPrepareKernel, perColumn(rows, l.KeyHeads*warpLanes, 256), args)
-	launch(d, deltaKernel, perStateColumn(len(d.pass.spans), l), args)
+	shape := perStateColumn(len(d.pass.spans), l)
+	shape.Threads += warpLanes // A warp fetches the rows.
+	launch(d, deltaKernel, shape, args)
 	launch(d, deltaFinishKernel, perColumn(rows, l.ValueHeads*warpLanes, 256), args)
 }
 

@@ -6,9 +6,10 @@ import "github.com/specdec/specdec/internal/backend"
 type handoff struct {
 	tensor backend.Tensor
 	// If there are sums, the tensor does not hold its values until they are added up into it.
-	sums sums
-	add  bool
-	copy view // optional: where the values must then be copied
+	sums    sums
+	mixture mixture
+	add     bool
+	copy    view // optional: where the values must then be copied
 	// If there is an operand, it is a copy of the tensor that is ready for a product.
 	operand operand
 }
@@ -18,15 +19,17 @@ func (d *device) settle() {
 	h := d.handoff
 	d.handoff = (handoff{})
 	if h.sums.data != 0 {
-		d.launchPrepare(h.tensor.Rows, prepareArgs{sums: h.sums, add: flag(h.add), x: viewOf(h.tensor), copy: h.copy})
+		d.launchPrepare(h.tensor.Rows, prepareArgs{sums: h.sums, mixture: h.mixture, add: flag(h.add), x: viewOf(h.tensor), copy: h.copy})
 	}
 }
 
 type prepareArgs struct {
 	sums             sums
+	mixture          mixture
 	x, copy          view
 	norm             norm
 	out              operand
+	normed           view
 	sources          address
 	add, run, padded int32
 	_                int32
@@ -35,8 +38,8 @@ type prepareArgs struct {
 // reading starts a launch that reads all of x, and that finishes x first if the last operation left it so.
 func (d *device) reading(x backend.Tensor, n backend.Norm) prepareArgs {
 	args := prepareArgs{x: viewOf(x), norm: normOf(n)}
-	if d.handoff.tensor == x {
-		args.sums, args.add, args.copy, d.handoff = d.handoff.sums, flag(d.handoff.add), d.handoff.copy, handoff{}
+	if h := d.handoff; h.tensor == x {
+		args.sums, args.mixture, args.add, args.copy, d.handoff = h.sums, h.mixture, flag(h.add), h.copy, handoff{}
 	}
 	d.settle()
 	return args
@@ -49,7 +52,19 @@ func (d *device) launchPrepare(rows int, args prepareArgs) {
 		args.run = max(1, min(args.x.cols, unnormedRun))
 	}
 	threads := min(mostThreads, roundUp(ceilDiv(int(args.run), perThread), warpLanes))
-	launch(d, prepareKernel, blocks(rows, ceilDiv(int(args.x.cols), int(args.run)), 1, threads), args)
+	k := prepareKernel
+	if args.addsAndNorms() && int(args.run) <= threads*perThread {
+		k = addAndNormKernel
+	} else if args.addsAndNorms() && int(args.run) <= threads*perThread*3/2 {
+		k = longAddAndNormKernel
+	}
+	launch(d, k, blocks(rows, ceilDiv(int(args.x.cols), int(args.run)), 1, threads), args)
+}
+
+// addsAndNorms reports whether a launch is the usual step between two of a layer's products, with everything aligned.
+func (a *prepareArgs) addsAndNorms() bool {
+	return a.add != 0 && a.sums.bias == 0 && a.norm.cols == a.x.cols && a.x.cols%stepCols == 0 && a.out.data != 0 &&
+		a.sums.aligned() && a.x.aligned() && a.copy.aligned() && view{data: a.out.data | a.norm.weight, stride: a.out.stride}.aligned()
 }
 
 func (d *device) Norm(out, x backend.Tensor, n backend.Norm) {
@@ -69,20 +84,34 @@ func (d *device) Gather(out, x, rows backend.Tensor) {
 }
 
 type embedArgs struct {
-	table       weights
-	out, tokens view
+	table         weights
+	out, tokens   view
+	order         address
+	vocabulary, _ int32
 }
 
 func (d *device) Embed(out backend.Tensor, table backend.Matrix, tokens backend.Tensor) {
 	d.settle()
-	launch(d, embedKernel, perColumn(out.Rows, out.Cols, 256), embedArgs{table.(*matrix).weights, viewOf(out), viewOf(tokens)})
+	vocabulary, _ := table.Shape()
+	pieces, first := []backend.Matrix{table}, int32(0)
+	if mixed, ok := table.(*backend.Pieces); ok {
+		pieces = *mixed
+	}
+	for _, piece := range pieces {
+		args := embedArgs{table: piece.(*matrix).weights, out: viewOf(out), tokens: viewOf(tokens), order: piece.(*matrix).order, vocabulary: int32(vocabulary)}
+		args.table.first, first = first, first+args.table.channels
+		launch(d, embedKernel, perColumn(out.Rows, out.Cols, 256), args)
+	}
 }
 
-type gateArgs struct{ x, gate view }
+type gateArgs struct {
+	x, gate view
+	next    operand
+}
 
 func (d *device) Gate(x, gate backend.Tensor) {
 	d.settle()
-	launch(d, gateKernel, perColumn(x.Rows, x.Cols, 256), gateArgs{viewOf(x), viewOf(gate)})
+	launch(d, gateKernel, perColumn(x.Rows, x.Cols, 256), gateArgs{viewOf(x), viewOf(gate), d.offerOperand(x)})
 }
 
 type topKArgs struct {

@@ -23,15 +23,29 @@ const PageSlots = 64
 type KVLayout struct {
 	Layers, Heads, Dim int
 	Exact              bool // float32 rather than 16 bits
+	Quantised          bool // 8 bits rather than 16, on a device that QuantisesKV
 }
 
-// PageBytes is the size of one page of all layers, with room to pad a head to a multiple of 32 channels.
-func (l KVLayout) PageBytes() int {
-	bytes := l.Layers * l.Heads * 2 * PageSlots * ((l.Dim + 31) / 32 * 32) * 2
-	if l.Exact {
-		bytes *= 2
+// SlotBytes is the size of one key or value, with room to pad it to a multiple of 32 channels, and for its scales.
+func (l KVLayout) SlotBytes() int {
+	const scaleBytes = 16
+	switch padded := (l.Dim + 31) / 32 * 32; {
+	case l.Exact:
+		return 4 * padded
+	case l.Quantised:
+		return padded + scaleBytes
+	default:
+		return 2 * padded
 	}
-	return bytes
+}
+
+// PageBytes is the size of one page of all layers.
+func (l KVLayout) PageBytes() int { return l.Layers * l.Heads * 2 * PageSlots * l.SlotBytes() }
+
+// QuantisesKV reports whether a device was asked to keep keys and values in 8 bits.
+func QuantisesKV(device Backend) bool {
+	d, ok := device.(interface{ QuantisesKV() bool })
+	return ok && d.QuantisesKV()
 }
 
 // A Recurrence is the shape of a fixed state: a ConvLayout or a DeltaLayout. All zeros is its start.

@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/specdec/specdec/cuda/internal/native"
+	"github.com/specdec/specdec/internal/backend"
 )
 
 // Library is the name under which NVIDIA's driver is installed.
@@ -24,7 +25,7 @@ func functionNames() []string {
 		"cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease_v2", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2",
 		"cuStreamCreate", "cuStreamSynchronize", "cuStreamDestroy_v2",
 		"cuEventCreate", "cuEventRecord", "cuEventSynchronize", "cuEventDestroy_v2",
-		"cuMemPoolCreate", "cuMemPoolSetAttribute", "cuMemPoolDestroy", "cuMemAllocFromPoolAsync", "cuMemFreeAsync",
+		"cuMemPoolCreate", "cuMemPoolSetAttribute", "cuMemPoolGetAttribute", "cuMemPoolDestroy", "cuMemAllocFromPoolAsync", "cuMemFreeAsync",
 		"cuMemAllocHost_v2", "cuMemFreeHost", "cuMemGetInfo_v2", "cuMemsetD8Async",
 		"cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuMemcpyDtoDAsync_v2",
 		"cuModuleLoadData", "cuModuleUnload", "cuModuleGetFunction", "cuFuncSetAttribute", "cuLaunchKernelEx",
@@ -46,8 +47,11 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("%s: %s (CUDA error %d)", e.Function, e.Message, e.Code)
 }
 
-// OutOfMemory is the Code of a refused allocation.
-const OutOfMemory = 2
+// Is finds backend.ErrOutOfMemory in any call that was refused for lack of memory.
+func (e *Error) Is(target error) bool {
+	const outOfMemory = 2
+	return e.Code == outOfMemory && target == backend.ErrOutOfMemory
+}
 
 // Properties describe a card.
 type Properties struct {

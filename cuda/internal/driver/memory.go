@@ -34,10 +34,14 @@ func (s *Stream) Alloc(bytes int) (a Address, err error) {
 // Free takes effect after the work queued so far.
 func (s *Stream) Free(a Address) error { return s.call("cuMemFreeAsync", uintptr(a), s.stream) }
 
-// Memory reports the card's free and total bytes.
+// Memory reports the card's free and total bytes. What the pool keeps unused is free.
 func (s *Stream) Memory() (free, total int, err error) {
-	err = s.call("cuMemGetInfo_v2", uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
-	return free, total, err
+	const reservedNow, usedNow = 5, 7
+	var reserved, used int
+	err = First(s.call("cuMemGetInfo_v2", uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total))),
+		First(s.call("cuMemPoolGetAttribute", s.pool, reservedNow, uintptr(unsafe.Pointer(&reserved))),
+			s.call("cuMemPoolGetAttribute", s.pool, usedNow, uintptr(unsafe.Pointer(&used)))))
+	return free + reserved - used, total, err
 }
 
 // AllocPinned returns host memory that a download can fill without making the host wait.

@@ -10,7 +10,7 @@
 namespace {
 
 enum Status { OK = 0, INVALID = 1, NO_MEMORY = 2, NO_CONTEXT = 201, NOT_FOUND = 500, FAILED = 719, CAPTURING = 900 };
-constexpr size_t PAGE = 4096, CAPACITY = size_t(1) << 28, SHARED = 99 << 10;
+constexpr size_t PAGE = 4096, CAPACITY = size_t(1) << 28, MOST_SHARED = 227 << 10;
 
 struct Config {
   dim3 grid, block;
@@ -36,7 +36,9 @@ std::recursive_mutex mutex;
 thread_local int contexts;
 std::map<char*, size_t> allocations;
 size_t allocated;
+int shared_bytes = 99 << 10;  // for a block, as on consumer cards
 long handles, replays, downloaded;
+int failure;
 std::string failing;  // the next call of this function fails
 
 char* map_guarded(size_t bytes) {
@@ -52,7 +54,7 @@ bool on_card(char* first, size_t bytes) {
 }
 
 int run(const Launch& l) {
-  static char* const shared_end = map_guarded(SHARED) + SHARED;
+  static char* const shared_end = map_guarded(MOST_SHARED) + MOST_SHARED;
   const std::function<void()> thread = [&] { l.kernel->body(l.arguments.data()); };
   gridDim = l.config.grid, blockDim = l.config.block, dynamic_shared = shared_end - l.config.shared;
   for (blockIdx.z = 0; blockIdx.z < gridDim.z; blockIdx.z++)
@@ -78,13 +80,14 @@ int destroy(T* handle) { return handles--, delete handle, OK; }
 #define FREE(name, parameters, ...)                    \
   extern "C" [[gnu::visibility("default")]] int name parameters { \
     std::lock_guard lock(mutex);                       \
-    if (failing == #name) return failing = "", FAILED; \
+    if (failing == #name) return failing = "", failure; \
     __VA_ARGS__;                                       \
   }
 #define BOUND(name, parameters, ...) FREE(name, parameters, if (contexts == 0) return NO_CONTEXT; __VA_ARGS__)
 #define ORDERED(name, parameters, ...) BOUND(name, parameters, if (stream->capture) return CAPTURING; __VA_ARGS__)
 
-FREE(emulatorFail, (const char* function), return give(&failing, function))
+FREE(emulatorFail, (const char* function, int status), return failure = status, give(&failing, function))
+FREE(emulatorShared, (int bytes), return std::exchange(shared_bytes, bytes))
 FREE(emulatorHandles, (), return handles + allocations.size())
 FREE(emulatorReplays, (), return replays)
 FREE(emulatorDownloaded, (), return std::exchange(downloaded, 0))
@@ -96,7 +99,7 @@ FREE(cuDeviceGetCount, (int* count), return give(count, 1))
 FREE(cuDeviceGet, (int* device, int index), return give(device, index))
 FREE(cuDeviceGetName, (char* name, int size, int), return std::snprintf(name, size, "emulator"), OK)
 FREE(cuDeviceGetAttribute, (int* value, int attribute, int),
-     return give(value, std::map<int, int>{{75, 8}, {76, 6}, {16, 4}, {97, SHARED}}.at(attribute)))
+     return give(value, std::map<int, int>{{75, 8}, {76, 6}, {16, 4}, {97, shared_bytes}}.at(attribute)))
 FREE(cuDevicePrimaryCtxRetain, (long* context, int), return handles++, give(context, 1))
 FREE(cuDevicePrimaryCtxRelease_v2, (int), return handles--, OK)
 FREE(cuCtxPushCurrent_v2, (long), return contexts++, OK)
@@ -112,6 +115,7 @@ BOUND(cuEventDestroy_v2, (int* event), return destroy(event))
 
 BOUND(cuMemPoolCreate, (int** pool, const int*), return create(pool))
 BOUND(cuMemPoolSetAttribute, (int*, int, void*), return OK)
+BOUND(cuMemPoolGetAttribute, (int*, int, size_t* bytes), return give(bytes, allocated))
 BOUND(cuMemPoolDestroy, (int* pool), return destroy(pool))
 BOUND(cuMemGetInfo_v2, (size_t* free, size_t* total), return give(free, CAPACITY - allocated), give(total, CAPACITY))
 BOUND(cuMemAllocHost_v2, (void** memory, size_t bytes), return handles++, give(memory, std::malloc(bytes)))

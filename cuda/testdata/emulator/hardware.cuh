@@ -49,6 +49,12 @@ inline float __fdividef(float a, float b) { return a / b; }
 inline double __longlong_as_double(long long x) { return bits_as<double>(x); }
 inline int __clzll(unsigned long long x) { return x ? __builtin_clzll(x) : 64; }
 inline int atomicAdd(int* to, int n) { return (*to += n) - n; }
+inline void atomicOr(unsigned* to, unsigned bits) { *to |= bits; }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  unsigned bytes = 0;
+  for (int i = 0; i < 4; i++) bytes |= ((low | (unsigned long long)high << 32) >> (choices >> 4 * i & 7) * 8 & 255) << 8 * i;
+  return bytes;
+}
 inline void __syncthreads() { fibers::block_barrier(); }
 inline void __syncwarp() { fibers::group_barrier(); }
 
@@ -67,7 +73,6 @@ inline unsigned __reduce_max_sync(unsigned, unsigned value) {
 inline char* dynamic_shared;
 inline char* shared_memory() { return dynamic_shared; }
 inline char* held_shared_memory() { return dynamic_shared; }
-inline void barrier_of_first(int) { fibers::block_barrier(); }  // the others end without it
 inline void pause(int) {}
 inline void release_next() {}
 inline void await_previous() {}
@@ -93,6 +98,13 @@ inline unsigned fma_bf16_pair(unsigned a, unsigned b, unsigned c) {
   return half(0) | half(16);
 }
 
+inline float from_f16(unsigned short h) { return bits_as<_Float16>(h); }
+
+inline unsigned fma_f16_pair(unsigned a, unsigned b, unsigned c) {
+  auto half = [&](int shift) { return from_f16(a >> shift) * from_f16(b >> shift) + from_f16(c >> shift); };
+  return to_f16_pair(half(0), half(16));
+}
+
 inline unsigned both_halves(unsigned x, int half) { return (x >> 16 * half & 0xffff) * 0x10001; }
 inline unsigned mask_and_set(unsigned x, unsigned mask, unsigned set) { return (x & mask) | set; }
 
@@ -104,12 +116,19 @@ inline void copy_now(void* to, const void* from) {
 }
 
 // A copy spoils its destination at once and lands as late as it may, so that a missing wait or barrier shows.
-typedef std::vector<std::pair<void*, const void*>> Copies;
+struct Copy { void* to; const void* from; bool word; };
+typedef std::vector<Copy> Copies;
 inline struct { Copies open, last, due; } copies[1024];
 
 inline void copy_async(void* to, const void* from, bool wanted) {
   std::memset(to, 0xff, 16);
-  copies[fibers::index()].open.emplace_back(to, wanted ? from : nullptr);
+  copies[fibers::index()].open.push_back({to, wanted ? from : nullptr, false});
+}
+
+inline void copy_word_async(void* to, const void* from, bool wanted) {
+  if (!wanted) return;
+  std::memset(to, 0xff, 4);
+  copies[fibers::index()].open.push_back({to, from, true});
 }
 
 inline void close_copy_group() {
@@ -119,7 +138,7 @@ inline void close_copy_group() {
 }
 
 inline void await_all_but_last_copy_group() {
-  for (auto [to, from] : copies[fibers::index()].due) copy_now(to, from);
+  for (auto [to, from, word] : copies[fibers::index()].due) word ? void(std::memcpy(to, from, 4)) : copy_now(to, from);
   copies[fibers::index()].due.clear();
 }
 

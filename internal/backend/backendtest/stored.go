@@ -59,6 +59,11 @@ func CheckEncodings(t *testing.T, d backend.Backend, tolerance float64) {
 
 // CheckScattered packs matrices whose groups are scattered. They must keep their 4 bits, and not take 8.
 func CheckScattered(t *testing.T, d backend.Backend, tolerance float64) {
+	CheckScatteredWithin(t, d, 0, tolerance)
+}
+
+// CheckScatteredWithin is for a device that rounds each weight as it unpacks it, and so loses that much.
+func CheckScatteredWithin(t *testing.T, d backend.Backend, loss, tolerance float64) {
 	const size, experts = 256, 3
 	r := rig{t, d}
 	part := func(rows int, values, order uint64) weight.Tensor {
@@ -67,7 +72,7 @@ func CheckScattered(t *testing.T, d backend.Backend, tolerance float64) {
 	parts := []weight.Tensor{part(size/2, 1, 1), part(size/2, 2, 1), part(size, 3, 2)}
 	stack, values := r.pack(backend.Weights{Parts: parts}), slices.Concat(r.floats(parts[0]), r.floats(parts[1]), r.floats(parts[2]))
 	assert.Less(t, stack.Bytes(), 2*size*size*6/8)
-	assert.Zero(t, distance(r.rows(stack), values))
+	assert.LessOrEqual(t, distance(r.rows(stack), values), loss)
 	r.checkProduct(stack, values, tolerance)
 
 	gateUp, down := backend.Weights{Gated: true, Experts: experts}, backend.Weights{Experts: experts}

@@ -33,10 +33,12 @@ func randomSource(name string, c config, options models.Options) (*models.Source
 		format, w.matrix, w.head = backend.F32, weight.F32, weight.F32
 	case models.Q8: // a device may round to blocks that it multiplies faster than stored ones
 		format, w.matrix, w.head = backend.Q8, weight.BF16, weight.BF16
+	case models.FP8:
+		format, w.matrix, w.head = backend.FP8, weight.BF16, weight.BF16
 	case models.Q4: // no real head is stored in 4 bits, and a device may keep it finer
 		format, w.matrix, w.head = backend.Q4, weight.Q4Zero, weight.BF16
 	default:
-		return nil, fmt.Errorf("unknown weight format %q: use f32, bf16, q8 or q4", options.Quant)
+		return nil, fmt.Errorf("unknown weight format %q: use f32, bf16, fp8, q8 or q4", options.Quant)
 	}
 	text, err := json.Marshal(c)
 	return opaque.New[models.Source](load.Source{

@@ -203,7 +203,7 @@ func (l *Loader) Specs() []backend.StateSpec {
 // Caches returns the factory for the declared states. Call it after the last matrix is loaded.
 func (l *Loader) Caches(overrides map[string]string) *cache.Factory {
 	for _, state := range l.states {
-		state.KV.Exact = l.Exact()
+		state.KV.Exact, state.KV.Quantised = l.Exact(), !l.Exact() && backend.QuantisesKV(l.Device)
 	}
 	factory, err := cache.NewFactory(l.Device, l.Specs(), overrides, l.Rollback) //nolint:staticcheck // It is deprecated only for other modules.
 	l.FailConfig(err)

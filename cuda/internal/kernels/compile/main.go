@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"strings"
 	"unsafe"
 
 	"github.com/specdec/specdec/cuda/internal/kernels/source"
@@ -51,7 +52,11 @@ func (n nvrtc) compile(architecture, kind string) []byte {
 		options = append(options, text(option))
 	}
 	code := native.Call(n["nvrtcCompileProgram"], program, uintptr(len(options)), uintptr(unsafe.Pointer(&options[0])))
-	fmt.Fprint(os.Stderr, string(bytes.TrimRight(n.get(program, "ProgramLog"), "\x00")))
+	report := string(bytes.TrimRight(n.get(program, "ProgramLog"), "\x00"))
+	fmt.Fprint(os.Stderr, report)
+	if strings.Contains(report, "Potential Performance Loss") {
+		log.Fatal("the compiler has serialised warpgroup products, which makes them far slower")
+	}
 	if code != 0 {
 		log.Fatalf("compiling for %s: error %d", architecture, code)
 	}

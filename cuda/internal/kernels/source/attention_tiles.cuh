@@ -9,6 +9,9 @@ struct Sheet {
 
   DEVICE char* at(int row, int col) const { return memory + 2 * (row * COLS + (col ^ (row & 7) << 3)); }
   DEVICE char* end(int rows) const { return memory + 2 * rows * COLS; }
+  DEVICE auto warps_rows() const {
+    return [*this](int row, int col) { return at(warp() * 32 + row, col); };
+  }
 
   // These load 16×16 values as mma's first operand, or as two of its second.
   DEVICE void left(unsigned (&m)[4], int row, int col) const { load_matrices(m, at(row + lane() % 16, col + lane() / 16 * 8)); }
@@ -19,6 +22,7 @@ struct Sheet {
 
   // Starts to copy this warp's 32 rows, each from its lane's source. Without one a row is zeros.
   DEVICE void load(const Attend& a, const char* source, int offset) const {
+    if (a.pages.quantised) return load_levels<32, COLS>(a.pages, source ? source + offset : nullptr, a.queries, warps_rows());
     constexpr int LANES = COLS / 8;  // for a row
     const int col = lane() % LANES * 8;
 #pragma unroll 4
@@ -27,6 +31,11 @@ struct Sheet {
       const bool wanted = from && col < a.pages.padded;
       copy_async(at(warp() * 32 + row, col), wanted ? from + offset + 2 * col : a.queries, wanted);
     }
+  }
+
+  // Makes this warp's rows float16, once its copies have landed.
+  DEVICE void finish(const Attend& a) const {
+    if (a.pages.quantised) widen_levels<32, COLS>(a.pages, warps_rows());
   }
 };
 
@@ -52,7 +61,7 @@ struct Block {
 #pragma unroll
     for (int i = threadIdx.x * 8; i < QUERIES * DIM; i += CHUNK * 8) {
       const bool wanted = i % DIM < a.pages.padded;
-      copy_async(q.at(i / DIM, i % DIM), a.queries + u64(queries[i / DIM].source) * a.pages.slot_bytes() + (wanted ? i % DIM * 2 : 0), wanted);
+      copy_async(q.at(i / DIM, i % DIM), a.queries + u64(queries[i / DIM].source) * a.pages.query_bytes() + (wanted ? i % DIM * 2 : 0), wanted);
     }
   }
 
@@ -176,6 +185,7 @@ struct Block {
     mask(scores, t, chunk);
     weigh(scores, a.scale);
     await_all_but_last_copy_group();
+    values.finish(a);
     __syncthreads();
     add_values();
     if (!more) return;
@@ -183,6 +193,7 @@ struct Block {
     (CRAMPED ? keys : values).load(a, next_key, CRAMPED ? 0 : a.pages.value_offset());
     close_copies(CRAMPED);
     await_all_but_last_copy_group();
+    keys.finish(a);
     __syncwarp();
   }
 
@@ -200,6 +211,7 @@ struct Block {
     load_queries(a);
     close_copies(true);
     await_all_but_last_copy_group();
+    keys.finish(a);
     __syncthreads();
     for (bool more = true, earlier = false; more; earlier = true) {
       open_segment();

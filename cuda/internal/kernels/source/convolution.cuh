@@ -13,7 +13,7 @@ struct Lineage {
   };
   const int* words;
 
-  DEVICE Row row(int i) const { return reinterpret_cast<const Row*>(words + 2)[i]; }
+  DEVICE const Row& row(int i) const { return reinterpret_cast<const Row*>(words + 2)[i]; }
   DEVICE Span span(int i) const { return reinterpret_cast<const Span*>(words + words[0])[i]; }
 };
 
@@ -49,15 +49,17 @@ DEVICE void each_channel(const Conv& a, Visit visit) {
 }
 
 KERNEL(conv, Conv, 256, 1) {
-  begin();
+  release_next();
   const int index = a.lineage.row(blockIdx.x).span;
+  const Lineage::Span span = index >= 0 ? a.lineage.span(index) : Lineage::Span{};
   float sums[CONV_CHANNELS] = {};
+  await_previous();
   if (index >= 0) {
-    const Lineage::Span span = a.lineage.span(index);
     const int own = blockIdx.x - span.first;
+#pragma unroll 4
     for (int tap = a.layout.taps - 1, row = own; tap >= 0; tap--) {  // negative rows count back through the state
       const float* x = row >= 0 ? a.in.row(span.first + row) : a.layout.input(span.state, a.layout.layer, a.layout.taps - 1 + row);
-      row = row >= 0 ? a.lineage.row(span.first + row).parent : row - 1;
+      row = row >= span.certain && row >= 0 ? a.lineage.row(span.first + row).parent : row - 1;
       each_channel(a, [&](int i, int channel) { sums[i] = fmaf(a.kernel.row(tap)[channel], x[channel], sums[i]); });
     }
     if (own >= span.certain)

@@ -21,6 +21,7 @@ struct Delta {
   View out, q, k, v, z, a, b;
   const float *rate, *bias;
   Norm norm;
+  Operand next;   // optional: out again, for the product that follows
   float2* gates;  // [row, value head]: the decay and the step
 };
 
@@ -98,13 +99,14 @@ struct Share {
 // A Column is this thread's column of a state. Threads past their head's last one follow along and store nothing.
 struct Column {
   const DeltaLayout& l;
-  int layer, index, head, keys;
+  int layer, first, index, head, keys;  // first is the block's first column in the head
   bool real;
   Share s;
 
   DEVICE Column(const DeltaLayout& layout, int layer) : l(layout), layer(layer) {
-    const int blocks = (l.value_dim + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS, wanted = blockIdx.y % blocks * BLOCK_COLUMNS + threadIdx.x / COLUMN_LANES;
-    head = blockIdx.y / blocks, keys = l.key_head(head) * l.key_dim;
+    const int blocks = (l.value_dim + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS;
+    first = blockIdx.y % blocks * BLOCK_COLUMNS, head = blockIdx.y / blocks, keys = l.key_head(head) * l.key_dim;
+    const int wanted = first + threadIdx.x / COLUMN_LANES;
     real = wanted < l.value_dim, index = head * l.value_dim + min(wanted, l.value_dim - 1);
   }
 
@@ -132,85 +134,92 @@ DEVICE void climb(Column& column, const Lineage& lineage, const Lineage::Span& s
   }
 }
 
-// Rows must go one after another, so their inputs come in stages: the next is on its way while this one is used.
+// Rows must go one after another, so a warp of its own fetches their inputs in stages, two ahead of the one in use.
 // Each of a column's lanes looks after the column's value and result in one row of a stage.
-constexpr int STAGE_ROWS = COLUMN_LANES;
+constexpr int STAGE_ROWS = COLUMN_LANES, DELTA_STAGES = 3;
 
 struct alignas(16) Stage {
   float q[STAGE_ROWS][MAX_KEY_DIM], k[STAGE_ROWS][MAX_KEY_DIM];
-  float results[STAGE_ROWS][MAX_KEY_DIM + 1];  // each lane's part
   float values[BLOCK_COLUMNS][STAGE_ROWS];
   float2 gates[STAGE_ROWS];
   int parents[STAGE_ROWS];
-};
 
-// A Delivery is one thread's part of a stage.
-struct Delivery {
-  float q[STAGE_ROWS], k[STAGE_ROWS], value;
-  float2 gates;
-  int parent;
-
+  // Starts to copy some rows, if there are any. Key channels that do not exist stay zeros.
   DEVICE void load(const Delta& a, const Column& column, int first, int rows) {
+    const DeltaLayout& l = a.layout;
+    const float *from_q = a.q.row(first) + column.keys + lane(), *from_k = a.k.row(first) + column.keys + lane();
+    float *to_q = q[0] + Share::place(lane()), *to_k = k[0] + Share::place(lane());
+    for (int i = 0; i < min(rows, STAGE_ROWS); i++, from_q += a.q.stride, from_k += a.k.stride, to_q += MAX_KEY_DIM, to_k += MAX_KEY_DIM) {
 #pragma unroll
-    for (int i = 0; i < STAGE_ROWS; i++) {
-      const bool wanted = i < rows && threadIdx.x < a.layout.key_dim;
-      q[i] = wanted ? a.q.row(first + i)[column.keys + threadIdx.x] : 0;
-      k[i] = wanted ? a.k.row(first + i)[column.keys + threadIdx.x] : 0;
+      for (int c = 0; c < MAX_KEY_DIM; c += 32) copy_word_async(to_q + c, from_q + c, c + lane() < l.key_dim), copy_word_async(to_k + c, from_k + c, c + lane() < l.key_dim);
     }
-    const int row = first + min(int(threadIdx.x % STAGE_ROWS), rows - 1);
-    value = a.v.row(row)[column.index], gates = a.gates[row * a.layout.value_heads + column.head], parent = a.lineage.row(row).parent;
-  }
-
-  DEVICE void store(Stage& stage) const {
+    const int row = lane() % STAGE_ROWS;
 #pragma unroll
-    for (int i = 0; i < STAGE_ROWS; i++) stage.q[i][Share::place(threadIdx.x)] = q[i], stage.k[i][Share::place(threadIdx.x)] = k[i];
-    stage.values[threadIdx.x / STAGE_ROWS][threadIdx.x % STAGE_ROWS] = value;
-    if (threadIdx.x < STAGE_ROWS) stage.gates[threadIdx.x] = gates, stage.parents[threadIdx.x] = parent;
+    for (int c = lane() / STAGE_ROWS; c < BLOCK_COLUMNS; c += 32 / STAGE_ROWS)
+      copy_word_async(&values[c][row], a.v.row(first + row) + column.head * l.value_dim + min(column.first + c, l.value_dim - 1), row < rows);
+    const float2* from = a.gates + (first + row) * l.value_heads + column.head;
+    copy_word_async(&gates[row].x, &from->x, lane() < min(rows, STAGE_ROWS)), copy_word_async(&gates[row].y, &from->y, lane() < min(rows, STAGE_ROWS));
+    copy_word_async(&parents[row], &a.lineage.row(first + row).parent, lane() < min(rows, STAGE_ROWS));
+    close_copy_group();
   }
 };
 
-// Takes the column through one row of a stage, and returns the correction.
-DEVICE float delta_step(Column& column, Stage& stage, int i) {
+DEVICE void fetch_stages(const Delta& a, const Lineage::Span& span, const Column& column, Stage* stages) {
+  for (int i = 0, turn = 0; i < span.rows + (DELTA_STAGES - 1) * STAGE_ROWS; i += STAGE_ROWS, turn = (turn + 1) % DELTA_STAGES) {
+    await_all_but_last_copy_group();
+    if (i >= (DELTA_STAGES - 1) * STAGE_ROWS) __syncthreads();
+    stages[turn].load(a, column, span.first + i, span.rows - i);
+  }
+}
+
+// Takes the column through one row of a stage. Returns the correction, and this lane's part of the result.
+DEVICE float delta_step(Column& column, const Stage& stage, int i, float& result) {
   Share q, k;
   q.load_placed(stage.q[i]);
   k.load_placed(stage.k[i]);
   const float2 gates = stage.gates[i];
   const float correction = gates.y * (stage.values[threadIdx.x / COLUMN_LANES][i] - gates.x * across_lanes<COLUMN_LANES>(column.s.dot(k), Add()));
   column.s.update(gates.x, k, correction);
-  stage.results[i][threadIdx.x] = column.s.dot(q);
+  result = column.s.dot(q);
   return correction;
 }
 
-KERNEL(delta, Delta, MAX_KEY_DIM, 4) {
-  __shared__ Stage stage;
-  begin();
+KERNEL(delta, Delta, MAX_KEY_DIM + 32, 3) {
+  __shared__ Stage stages[DELTA_STAGES];
+  __shared__ float results[STAGE_ROWS][MAX_KEY_DIM + 1];
+  release_next();
   const DeltaLayout& l = a.layout;
   const Lineage::Span span = a.lineage.span(blockIdx.x);
   const int mine = threadIdx.x % STAGE_ROWS;
   Column column(l, l.layer);
-  Delivery next;
+  if (mine * 32 < l.key_dim) prefetch_line(column.within(span.state) + mine * 32);
+  for (int i = threadIdx.x; l.key_dim < MAX_KEY_DIM && i < sizeof(stages) / sizeof(Quad); i += blockDim.x) reinterpret_cast<Quad*>(stages)[i] = {};
+  __syncthreads();
+  await_previous();
+  if (threadIdx.x >= MAX_KEY_DIM) return fetch_stages(a, span, column, stages);
   column.load(span.state);
-  next.load(a, column, span.first, span.rows);
-  for (int first = 0; first < span.rows; first += STAGE_ROWS) {
+  for (int first = 0, turn = 0; first < span.rows; first += STAGE_ROWS, turn = (turn + 1) % DELTA_STAGES) {
+    const Stage& stage = stages[turn];
     const int end = first + STAGE_ROWS;
-    next.store(stage);
     __syncthreads();
-    if (end < span.rows) next.load(a, column, span.first + end, span.rows - end);
     if (end < span.certain) {
+      float parts[STAGE_ROWS];  // Storing them at once would keep the next row's loads waiting.
 #pragma unroll
-      for (int i = 0; i < STAGE_ROWS; i++) delta_step(column, stage, i);
+      for (int i = 0; i < STAGE_ROWS; i++) delta_step(column, stage, i, parts[i]);
+#pragma unroll
+      for (int i = 0; i < STAGE_ROWS; i++) results[i][threadIdx.x] = parts[i];
     } else {
       for (int row = first; row < min(end, span.rows); row++) {
         if (stage.parents[row - first] != row - 1) climb(column, a.lineage, span, stage.parents[row - first]);
-        const float correction = delta_step(column, stage, row - first);
+        const float correction = delta_step(column, stage, row - first, results[row - first][threadIdx.x]);
         if (row == span.certain - 1) column.store(span.state);
         if (row >= span.certain && column.real && mine == 0) l.taped(span.tape, l.layer, row - span.certain)[l.corrections() + column.index] = correction;
       }
     }
-    __syncthreads();
+    __syncwarp();
     float result = 0;
 #pragma unroll
-    for (int i = 0; i < COLUMN_LANES; i++) result += stage.results[mine][threadIdx.x - mine + i];
+    for (int i = 0; i < COLUMN_LANES; i++) result += results[mine][threadIdx.x - mine + i];
     if (column.real && first + mine < span.rows) a.out.row(span.first + first + mine)[column.index] = result;
   }
 }
@@ -223,7 +232,12 @@ KERNEL(delta_finish, Delta, 256, 1) {
   const bool padding = a.lineage.row(blockIdx.x).span < 0;
   float *out = a.out.row(blockIdx.x) + head * dim, *z = a.z.row(blockIdx.x) + head * dim;
   const float scale = padding ? 0 : a.norm.scale(length_squared(out, dim));
-  for (int i = lane(); i < dim; i += 32) out[i] = padding ? 0 : (a.norm.weight ? out[i] * scale * a.norm.weight[i] : out[i]) * silu(z[i]);
+#pragma unroll 4
+  for (int i = lane(); i < dim; i += 32) {
+    const float value = padding ? 0 : (a.norm.weight ? out[i] * scale * a.norm.weight[i] : out[i]) * silu(z[i]);
+    out[i] = value;
+    if (a.next.data) a.next.store(blockIdx.x, head * dim + i, value);
+  }
 }
 
 struct DeltaReplay {

@@ -36,9 +36,6 @@ DEVICE void await_previous() {
 #endif
 }
 
-// A barrier for the block's first threads, a multiple of 32.
-DEVICE void barrier_of_first(int threads) { asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory"); }
-
 DEVICE void pause(int cycles) {
   for (const unsigned start = clock(); unsigned(clock()) - start < cycles;) {
   }
@@ -66,6 +63,17 @@ DEVICE unsigned fma_bf16_pair(unsigned a, unsigned b, unsigned c) {
   return a;
 }
 
+DEVICE unsigned fma_f16_pair(unsigned a, unsigned b, unsigned c) {
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+DEVICE float from_f16(unsigned short h) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h));
+  return x;
+}
+
 // Gives a pair of 16-bit values that are both the low half of x, or both its high half.
 DEVICE unsigned both_halves(unsigned x, int half) {
   if (half) asm("{.reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {h, h};}" : "+r"(x));
@@ -84,6 +92,12 @@ DEVICE void prefetch_line(const void* p) { asm volatile("prefetch.global.L2 [%0]
 // Copies 16 bytes to shared memory, or zeros unless wanted.
 DEVICE void copy_async(void* to, const void* from, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
+// Copies 4 bytes, or nothing unless wanted.
+DEVICE void copy_word_async(void* to, const void* from, bool wanted) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4;}" ::"r"(shared_address(to)), "l"(from), "r"(int(wanted))
                : "memory");
 }
 
@@ -135,7 +149,7 @@ struct Barrier {
 
   DEVICE void arrive() { asm volatile("{.reg .b64 s; mbarrier.arrive.shared.b64 s, [%0];}" ::"r"(shared_address(this)) : "memory"); }
 
-  // Waits for the end of the phase with this parity.
+  // Waits until the phase with this parity has ended.
   DEVICE void await(int parity) {
 #ifdef HOPPER
 #define POLL "try_wait"
@@ -218,7 +232,15 @@ WGMMA(64, NAMES32, "%32,%33", SUMS32(0))
 WGMMA(128, NAMES64, "%64,%65", SUMS32(0), SUMS32(32))
 WGMMA(256, NAMES128, "%128,%129", SUMS32(0), SUMS32(32), SUMS32(64), SUMS32(96))
 
-// These take their first operand from registers, laid out as mma's. Without ADD they overwrite the sums.
+// Without ADD, this and the next overwrite the sums.
+template <bool ADD>
+DEVICE void wgmma_f16(float (&c)[64], unsigned long long a, unsigned long long b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" NAMES64 "},%64,%65,%66,1,1,0,0;"
+               : SUMS32(0), SUMS32(32)
+               : "l"(a), "l"(b), "n"(int(ADD)));
+}
+
+// These take their first operand from registers, laid out as mma's.
 #define WGMMA_FRAGMENT(name, type, transposed, width, names, operands, ...)                                          \
   template <bool ADD>                                                                                                \
   DEVICE void name(float (&c)[width / 2], const unsigned (&a)[4], unsigned long long b) {                            \
@@ -247,12 +269,17 @@ DEVICE void pin(float (&c)[N]) {
 }
 
 // A group of warpgroup products lies between these two. The first comes after all writes to their registers.
+template <int N>
+DEVICE void open_products(float (&c)[N]) {
+  pin(c);
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
 template <int N, int K>
 DEVICE void open_products(float (&c)[N], unsigned (&a)[K][4]) {
-  pin(c);
 #pragma unroll
   for (int i = 0; i < 4 * K; i++) asm volatile("" : "+r"(a[i / 4][i % 4])::"memory");
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  open_products(c);
 }
 
 DEVICE void close_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -260,8 +287,7 @@ DEVICE void close_products() { asm volatile("wgmma.commit_group.sync.aligned;" :
 // Starts c[64×2N] += a[64×64] · b[2N×64]ᵀ, across four warps. The sums are laid out as mma's are.
 template <int N>
 DEVICE void warpgroup_multiply(float (&c)[N], const char* a, const char* b) {
-  pin(c);
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  open_products(c);
 #pragma unroll
   for (int k = 0; k < 4; k++) wgmma(c, describe_tile(a, k), describe_tile(b, k));
   close_products();

@@ -3,18 +3,64 @@
 
 constexpr int PAGE_SLOTS = 64, MAX_DIM = 256;
 
-// A page is [layer, head, key or value, slot, channel], in float32 if exact and otherwise in float16.
+// A page is [layer, head, key or value, slot, channel], in float32 if exact and otherwise in float16. If quantised, a
+// slot has a byte for each channel, centred on 128, and then 16 bytes with a float16 scale for each 32 channels.
 struct Pages {
   int layer, heads;
   int dim, padded;  // channels of a head, and as stored
-  int exact, unused;
+  int exact, quantised;
 
-  DEVICE int slot_bytes() const { return padded * (exact ? 4 : 2); }
+  DEVICE int query_bytes() const { return padded * (exact ? 4 : 2); }
+  DEVICE int slot_bytes() const { return quantised ? padded + 16 : query_bytes(); }
   DEVICE int value_offset() const { return PAGE_SLOTS * slot_bytes(); }
 
   DEVICE u64 key_offset(int head, int slot) const { return (u64(layer * heads + head) * 2 * PAGE_SLOTS + slot % PAGE_SLOTS) * slot_bytes(); }
   DEVICE char* key(char* const* table, int head, int slot) const { return table[slot / PAGE_SLOTS] + key_offset(head, slot); }
 };
+
+// Starts to copy a warp's ROWS quantised slots, each from its lane's source. A slot's pieces of 16 levels go to every
+// second place of its row of float16, which at(row, col) finds, and its scales to the first place between them.
+template <int ROWS, int COLS, class At>
+DEVICE void load_levels(const Pages& pages, const char* source, const char* readable, At at) {
+  constexpr int LANES = COLS / 16;  // for a row
+  const int col = lane() % LANES * 16;
+#pragma unroll 2
+  for (int row = lane() / LANES; row < ROWS; row += 32 / LANES) {
+    const char* from = reinterpret_cast<const char*>(__shfl_sync(WARP, u64(source), row));
+    const bool wanted = from && col < pages.padded;
+    copy_async(at(row, col), wanted ? from + col : readable, wanted);
+  }
+  if (lane() < ROWS) copy_async(at(lane(), 8), source ? source + pages.padded : readable, source);
+}
+
+// Makes those rows float16, once the copies have landed. A lane takes a row, or half of one.
+template <int ROWS, int COLS, class At>
+DEVICE void widen_levels(const Pages& pages, At at) {
+  constexpr unsigned ONE = 0x3c00 * PAIR, MINUS_1152 = 0xe480 * PAIR;  // A byte in the mantissa of 1024 adds to it.
+  constexpr int MINE = COLS * ROWS / 32, TOGETHER = MINE < 64 ? 2 : 4;
+  const int row = lane() % ROWS, start = lane() / ROWS * MINE;
+  unsigned scales[MINE / 32];
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < MINE / 32; i++) scales[i] = start + 32 * i < pages.padded ? reinterpret_cast<const u16*>(at(row, 8))[start / 32 + i] * PAIR : 0;
+  __syncwarp();
+#pragma unroll
+  for (int first = 0; first < MINE / 16; first += TOGETHER) {
+    Words<4> levels[TOGETHER];
+#pragma unroll
+    for (int i = 0; i < TOGETHER; i++) levels[i] = *reinterpret_cast<const Words<4>*>(at(row, start + 16 * (first + i)));
+#pragma unroll
+    for (int i = 0; i < 2 * TOGETHER; i++) {
+      Words<4> values;
+#pragma unroll
+      for (int j = 0; j < 4; j++) {
+        const unsigned pair = __byte_perm(levels[i / 2].x[i % 2 * 2 + j / 2], 0x64, j % 2 ? 0x4342 : 0x4140);
+        values.x[j] = fma_f16_pair(fma_f16_pair(pair, ONE, MINUS_1152), scales[(first + i / 2) / 2], 0);
+      }
+      *reinterpret_cast<Words<4>*>(at(row, start + 16 * first + 8 * i)) = values;
+    }
+  }
+}
 
 // Members named for a list are its offset in the Plan.
 struct alignas(8) PlannedRow {
@@ -55,7 +101,7 @@ struct Rotate {
   View values;  // optional: takes v once it is summed
   Norm q_norm, k_norm;
   View rotary;
-  char* queries;  // [row, head, channel], stored as keys are
+  char* queries;  // [row, head, channel], in float32 if exact and otherwise in float16
   int query_heads;
   int per_warp;  // heads
 };
@@ -75,8 +121,29 @@ struct Head {
     from.load<WHOLE>(quads, blockIdx.x, head * dim + channel(0), 128, dim - channel(0));
   }
 
-  DEVICE void store(const Pages& pages, char* to) {
-    auto limit = [](float x) { return fabsf(x) > 65504 ? copysignf(65504, x) : x; };
+  static DEVICE float limit(float x) { return fabsf(x) > 65504 ? copysignf(65504, x) : x; }
+
+  // Eight lanes share a scale, which is NaN if a value is.
+  DEVICE void store_levels(const Pages& pages, char* to) {
+    constexpr float LARGEST_SCALE = 515.5f;  // 127 times the next float16 would overflow.
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+      unsigned bits = 0, levels = 0;
+#pragma unroll
+      for (int j = 0; j < 4; j++) bits = max(bits, __float_as_uint(fabsf(quads[i].x[j])));
+      const float least = __uint_as_float(across_lanes<8>(bits, Larger())) * (1.0f / 127);
+      const u16 scale = to_f16_pair(least > LARGEST_SCALE ? LARGEST_SCALE : least, 0);
+      const float inverse = scale ? 1 / from_f16(scale) : 0;
+#pragma unroll
+      for (int j = 0; j < 4; j++) levels |= unsigned(fminf(fmaxf(rintf(quads[i].x[j] * inverse), -127), 127) + 128) << 8 * j;
+      if (channel(4 * i) >= pages.padded) continue;
+      reinterpret_cast<unsigned*>(to)[channel(4 * i) / 4] = levels;
+      if (lane() % 8 == 0) reinterpret_cast<u16*>(to + pages.padded)[channel(4 * i) / 32] = scale;
+    }
+  }
+
+  DEVICE void store(const Pages& pages, char* to, bool quantised) {
+    if (quantised) return store_levels(pages, to);
 #pragma unroll
     for (int i = 0; i < N; i++) {
       const float* x = quads[i].x;
@@ -98,7 +165,7 @@ DEVICE float store_values(const Rotate& a, Head<N>& v, char* to, int head) {
 #pragma unroll
   for (int i = 0; i < 4 * N; i++)
     if (v[i] - v[i] != 0) v[i] = 0, poison = NOT_A_NUMBER;
-  v.store(a.pages, to);
+  v.store(a.pages, to, a.pages.quantised);
   return poison;
 }
 
@@ -146,14 +213,14 @@ DEVICE void rotate_heads(const Rotate& a, float* normed) {
   for (int head = first; head < min(first + a.per_warp, a.query_heads + a.pages.heads); head++) {
     const int key_head = head - a.query_heads;
     const bool query = key_head < 0;
-    char* to = query ? a.queries + (u64(blockIdx.x) * a.query_heads + head) * a.pages.slot_bytes() : keys + key_head * 2 * a.pages.value_offset();
+    char* to = query ? a.queries + (u64(blockIdx.x) * a.query_heads + head) * a.pages.query_bytes() : keys + key_head * 2 * a.pages.value_offset();
     x.template load<WHOLE>(query ? a.q : a.k, query ? head : key_head, dim);
     if (!query) v.template load<WHOLE>(a.v, key_head, dim);
     norm_and_rotate(x, query ? a.q_norm : a.k_norm, cosines, sines, pairs, dim, normed);
     const float poison = query ? 0 : store_values(a, v, to + a.pages.value_offset(), key_head);
 #pragma unroll
     for (int i = 0; i < 4 * N; i++) x[i] = x.channel(i) < dim ? x[i] + poison : 0;
-    x.store(a.pages, to);
+    x.store(a.pages, to, a.pages.quantised && !query);
   }
 }
 

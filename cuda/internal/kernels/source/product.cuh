@@ -2,8 +2,10 @@
 // depend on how many rows a block takes. The summed axis is split by the weights' shape alone.
 #pragma once
 
+constexpr int MOST_PIECES = 4;
+
 struct Product {
-  Weights weights;
+  Weights pieces[MOST_PIECES];  // a stack with the same columns, each in a form of its own
   Operand in;
   View out;            // gated results, or else the first split's sums; optional if there is a next
   Operand next;        // gated results again, for the product that follows
@@ -11,35 +13,76 @@ struct Product {
   const int* experts;  // optional: the matrix for each block of rows; negative for none
   u64 expert_bytes, split_stride;
   int rows, splits;
-  int stages;  // steps in shared memory
-  int lead;    // steps that are left when the next kernel may start
-  int pace;    // cycles between the first fetches
-  int unused;
+  int used_rows;     // of each block of rows, if not 0
+  int shared_input;  // Every block of rows multiplies the input's first.
+  int routed;        // The experts were chosen before the last kernel began its work.
+  int ring_bytes;
+  int lead;  // steps that are left when the next kernel may start
+  int pace;  // cycles between the first fetches
 };
 
 // A block has a team of four warps for each of its panels, and then two warps that fetch.
 constexpr int MOST_TEAMS = 3;
-constexpr int BARRIER_BYTES = 1024;
+constexpr int BARRIER_BYTES = 1024, MOST_STAGES = BARRIER_BYTES / (2 * sizeof(Barrier));
 
 DEVICE int teams() { return blockDim.x / TEAM; }
 
 DEVICE float swiglu(float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; }
 
-// A Ring is the stages through which tiles pass from the fetching warps to the teams. A stage holds one step of
-// the product: a tile of each panel, or two if they are quantised and so too small to be worth a barrier.
-template <int BITS, int WIDTH>
+// A Job is what a block does at a time: WIDTH rows by a panel for each team, over one split or with FOLD all of them.
+// If a matrix is one piece, there may be fewer blocks than jobs. Each then fetches its next job while it stores the last.
+template <int WIDTH, bool FOLD>
+struct Job {
+  const Product& a;
+  const Weights* weights;
+  int index, count;
+  int row, panel, split, expert;
+
+  DEVICE Job(const Product& a) : a(a), weights(a.pieces), index(blockIdx.x) {
+    while (index >= (count = row_blocks() * weights->blocks * (FOLD ? 1 : a.splits))) index -= count, weights++;
+    find();
+  }
+
+  DEVICE int row_blocks() const { return (a.rows + WIDTH - 1) / WIDTH; }
+  DEVICE bool exists() const { return index < count; }
+  DEVICE bool last() const { return index + gridDim.x >= count; }
+
+  DEVICE void advance() {
+    index += gridDim.x;
+    if (exists()) find();
+  }
+
+  // Neighbours share their weights. Those of experts share their rows, since blocks of rows without one come last.
+  DEVICE void find() {
+    const unsigned fast = a.experts ? weights->blocks : row_blocks(), slow = a.experts ? row_blocks() : weights->blocks;
+    const int x = index % fast, y = index / fast % slow;
+    row = (a.experts ? y : x) * WIDTH, panel = (a.experts ? x : y) * teams(), split = index / fast / slow;
+    expert = a.experts ? *static_cast<const volatile int*>(a.experts + y) : 0;
+    if (expert < 0) index = count;
+  }
+
+  DEVICE int rows() const { return a.used_rows ? a.used_rows : min(WIDTH, a.rows - row); }
+
+  // A step is one tile, or two if they are quantised and so too small to be worth a barrier.
+  DEVICE int step_tiles() const { return weights->form.bits < 16 ? 2 : 1; }
+  DEVICE int start(int split) const { return split * (weights->tiles >> (step_tiles() - 1)) / a.splits; }
+  DEVICE int steps() const { return FOLD ? start(a.splits) : start(split + 1) - start(split); }
+};
+
+// A Ring is the stages through which steps pass from the fetching warps to the teams.
+template <int WIDTH>
 struct Ring {
-  static constexpr int TILES = BITS == 16 ? 1 : 2, INPUT_BYTES = WIDTH * STEP * 2;
+  static constexpr int INPUT_BYTES = WIDTH * STEP * 2;
   char* const memory;
-  const Tile tile;
-  const int stages;
+  const int step_tiles, tile_bytes, ring_bytes;
   // Tensor cores want inputs at a multiple of 1024 bytes.
-  const int stage_bytes = TILES * INPUT_BYTES + (teams() * panel_bytes() + 1023) / 1024 * 1024;
+  const int stage_bytes = step_tiles * INPUT_BYTES + (teams() * panel_bytes() + 1023) / 1024 * 1024;
+  const int stages = min(ring_bytes / stage_bytes, MOST_STAGES);
   int stage = 0, parity = 0;
 
-  DEVICE int panel_bytes() const { return TILES * tile.bytes(); }
+  DEVICE int panel_bytes() const { return step_tiles * tile_bytes; }
   DEVICE char* inputs(int i) const { return memory + BARRIER_BYTES + stage * stage_bytes + i * INPUT_BYTES; }
-  DEVICE char* weights(int team) const { return inputs(TILES) + team * panel_bytes(); }
+  DEVICE char* weights(int team) const { return inputs(step_tiles) + team * panel_bytes(); }
   DEVICE Barrier& full(int i) const { return reinterpret_cast<Barrier*>(memory)[2 * i]; }
   DEVICE Barrier& empty(int i) const { return (&full(i))[1]; }
   DEVICE Barrier& full() const { return full(stage); }
@@ -52,77 +95,96 @@ struct Ring {
 
 // Weights never change, so the ring fills with them while the kernels before this one still run. It fills no
 // faster than memory delivers, since those kernels' loads would wait behind a burst.
-template <int BITS, int WIDTH>
-DEVICE void fetch_weights(const Product& a, Ring<BITS, WIDTH> ring, const char* matrix, int first, int count) {
-  const u64 policy = cache_policy(gridDim.x == 1);
+template <int WIDTH, bool FOLD>
+DEVICE void fetch_weights(const Product& a, Job<WIDTH, FOLD> job, Ring<WIDTH> ring) {
+  const u64 policy = cache_policy(a.experts ? WIDTH < 64 : a.rows <= WIDTH);
+  const Weights& w = *job.weights;
   const int bytes = ring.panel_bytes();
-  const char* panels[MOST_TEAMS];
+  int fetched = 0;
+  for (; job.exists(); job.advance()) {
+    const char* panels[MOST_TEAMS];
 #pragma unroll
-  for (int team = 0; team < MOST_TEAMS; team++)
-    panels[team] = matrix + (u64(min(int(blockIdx.y) * teams() + team, a.weights.panels() - 1)) * (a.weights.tiles / ring.TILES) + first) * bytes;
-  for (int i = 0; i < count; i++, ring.advance()) {
-    if (i >= ring.stages) ring.empty().await(ring.parity ^ 1);
-    else if (i > 1) pause(a.pace);
-    open_fetch(ring.full(), teams() * bytes);
+    for (int team = 0; team < MOST_TEAMS; team++)
+      panels[team] = w.tile(min(job.panel + team, w.panels() - 1) * PANEL, 0) + job.expert * a.expert_bytes + job.start(job.split) * bytes;
+    for (int left = job.steps(); left > 0; left--, fetched++, ring.advance()) {
+      if (fetched >= ring.stages) ring.empty().await(ring.parity ^ 1);
+      else if (fetched > 1) pause(a.pace);
+      open_fetch(ring.full(), teams() * bytes);
 #pragma unroll
-    for (int team = 0; team < MOST_TEAMS; team++) {
-      if (team < teams()) fetch(ring.weights(team), panels[team], bytes, ring.full(), policy);
-      panels[team] += bytes;
+      for (int team = 0; team < MOST_TEAMS; team++) {
+        if (team < teams()) fetch(ring.weights(team), panels[team], bytes, ring.full(), policy);
+        panels[team] += bytes;
+      }
+      close_fetch(ring.full());
     }
-    close_fetch(ring.full());
   }
   finish_fetching();
 }
 
-template <int BITS, int WIDTH>
-DEVICE void fetch_inputs(const Product& a, Ring<BITS, WIDTH> ring, int first, int count) {
+// Only real rows are fetched. Whatever a stage holds after them reaches no result that is stored.
+template <int WIDTH, bool FOLD>
+DEVICE void fetch_inputs(const Product& a, Job<WIDTH, FOLD> job, Ring<WIDTH> ring) {
   const u64 policy = cache_policy(false);
-  const char* inputs = reinterpret_cast<const char*>(a.in.rounded(blockIdx.x * WIDTH, 0));
-  const int last = (a.weights.cols - 1) / STEP;  // A tile of weights after it is zeros, and meets these inputs again.
-  await_previous();
-  for (int i = 0; i < count; i++, ring.advance()) {
-    if (i >= ring.stages) ring.empty().await(ring.parity ^ 1);
-    open_fetch(ring.full(), ring.TILES * ring.INPUT_BYTES);
-#pragma unroll
-    for (int j = 0; j < ring.TILES; j++) {
-      const u64 tile = min((first + i) * ring.TILES + j, last);
-      fetch(ring.inputs(j), inputs + tile * (a.in.stride * STEP * 2), ring.INPUT_BYTES, ring.full(), policy);
+  const int last = (job.weights->cols - 1) / STEP;  // A tile of weights after it is zeros, and meets these inputs again.
+  for (int fetched = 0; job.exists(); job.advance()) {
+    const char* inputs = reinterpret_cast<const char*>(a.in.rounded(a.shared_input ? 0 : job.row, 0));
+    const int bytes = job.rows() * STEP * 2, first = job.start(job.split), end = first + job.steps();
+    if (fetched == 0) await_previous();
+    for (int step = first; step < end; step++, fetched++, ring.advance()) {
+      if (fetched >= ring.stages) ring.empty().await(ring.parity ^ 1);
+      open_fetch(ring.full(), ring.step_tiles * bytes);
+      for (int i = 0; i < ring.step_tiles; i++)
+        fetch(ring.inputs(i), inputs + u64(min(step * ring.step_tiles + i, last)) * (a.in.stride * STEP * 2), bytes, ring.full(), policy);
+      close_fetch(ring.full());
     }
-    close_fetch(ring.full());
   }
   finish_fetching();
 }
 
-// Adds the kth 16 columns of a tile to the sums of this warp's 16 channels.
+// Adds a tile to the sums of this warp's 16 channels, without warpgroup instructions. Consumer cards multiply so
+// slowly that it pays to skip the rows that are not real.
 template <int N>
-DEVICE void multiply_columns(float (&sums)[N], const unsigned (&weights)[4], const char* inputs, int k) {
+DEVICE void multiply_rows(float (&sums)[N], const unsigned (&weights)[STEP / 16][4], const char* inputs, int rows) {
+  unsigned x[4];
+  if (N == 8 && rows <= 8) {
 #pragma unroll
-  for (int row = 0; row < 2 * N; row += 16) {
-    unsigned x[4];
-    load_matrices(x, inputs + 2 * swizzle(row + lane() / 16 * 8 + lane() % 8, k * 16 + lane() / 8 % 2 * 8));
-    mma_bf16(sums + row / 2, weights, x[0], x[1]);
-    mma_bf16(sums + row / 2 + 4, weights, x[2], x[3]);
+    for (int k = 0; k < STEP / 16; k += 2) {
+      load_matrices(x, inputs + 2 * swizzle(lane() % 8, k * 16 + lane() / 8 * 8));
+      mma_bf16(sums, weights[k], x[0], x[1]);
+      mma_bf16(sums, weights[k + 1], x[2], x[3]);
+    }
+    return;
+  }
+  constexpr int TOGETHER = N > 32 ? 32 : 16;  // rows, whose sums do not wait for each other
+#pragma unroll
+  for (int first = 0; first < 2 * N; first += TOGETHER) {
+    if (first > 0 && first >= rows) return;
+#pragma unroll
+    for (int i = 0; i < TOGETHER / 4; i++) {
+      const int k = i / (TOGETHER / 16), row = first + i % (TOGETHER / 16) * 16;
+      load_matrices(x, inputs + 2 * swizzle(row + lane() / 16 * 8 + lane() % 8, k * 16 + lane() / 8 % 2 * 8));
+      mma_bf16(sums + row / 2, weights[k], x[0], x[1]);
+      mma_bf16(sums + row / 2 + 4, weights[k], x[2], x[3]);
+    }
   }
 }
 
 // Starts to add a tile of bfloat16.
 template <int N>
-DEVICE void multiply(float (&sums)[N], const char* weights, const char* inputs) {
+DEVICE void multiply(float (&sums)[N], const char* weights, const char* inputs, int rows) {
 #ifdef HOPPER
   warpgroup_multiply(sums, weights, inputs);
 #else
+  unsigned fragments[STEP / 16][4];
 #pragma unroll
-  for (int k = 0; k < STEP / 16; k++) {
-    unsigned fragment[4];
-    load_matrices(fragment, weights + 2 * swizzle(warp() % 4 * 16 + lane() % 16, k * 16 + lane() / 16 * 8));
-    multiply_columns(sums, fragment, inputs, k);
-  }
+  for (int k = 0; k < STEP / 16; k++) load_matrices(fragments[k], weights + 2 * swizzle(warp() % 4 * 16 + lane() % 16, k * 16 + lane() / 16 * 8));
+  multiply_rows(sums, fragments, inputs, rows);
 #endif
 }
 
 // Starts to add a quantised tile.
-template <int N, int BITS>
-DEVICE void multiply(float (&sums)[N], const Levels<BITS>& levels, const char* inputs) {
+template <int N, Code CODE, int GROUPS>
+DEVICE void multiply(float (&sums)[N], const Levels<CODE, GROUPS>& levels, const char* inputs, int rows) {
   unsigned fragments[STEP / 16][4];
   levels.unpack(fragments);
 #ifdef HOPPER
@@ -131,14 +193,20 @@ DEVICE void multiply(float (&sums)[N], const Levels<BITS>& levels, const char* i
   for (int k = 0; k < STEP / 16; k++) wgmma_bf16<true>(sums, fragments[k], describe_tile(inputs, k));
   close_products();
 #else
-#pragma unroll
-  for (int k = 0; k < STEP / 16; k++) multiply_columns(sums, fragments[k], inputs, k);
+  multiply_rows(sums, fragments, inputs, rows);
 #endif
 }
 
-// With LAG, a tile starts before the last one has ended.
-template <bool LAG, int BITS, int WIDTH>
-DEVICE void sum_split(float (&sums)[WIDTH / 2], Ring<BITS, WIDTH>& ring, int team, int steps, int lead) {
+// A Run is the steps of one split, as a team takes them.
+struct Run {
+  int team, rows, steps, lead;
+};
+
+// Wide products of bfloat16 are bound by arithmetic, so a step starts before the last one has ended. If quantised steps
+// did, the compiler would run out of registers and serialise every product. Other teams fill their gaps.
+template <Code CODE, int GROUPS, bool FOLD, int WIDTH>
+DEVICE void sum_steps(float (&sums)[WIDTH / 2], Ring<WIDTH>& ring, const Form& form, Run run) {
+  constexpr bool LAG = CODE == BFLOAT16 && WIDTH >= 128;
 #pragma unroll
   for (int i = 0; i < WIDTH / 2; i++) sums[i] = 0;
   int last = -1;
@@ -146,188 +214,130 @@ DEVICE void sum_split(float (&sums)[WIDTH / 2], Ring<BITS, WIDTH>& ring, int tea
     if (stage >= 0 && lane() == 0) ring.empty(stage).arrive();
   };
   do {
-    if (steps == lead) release_next();
+    if (run.steps == run.lead) release_next();
     ring.full().await(ring.parity);
     __syncwarp();
-    const char* weights = ring.weights(team);
-    if constexpr (BITS == 16) {
-      multiply(sums, weights, ring.inputs(0));
-      await_products<LAG>(sums);
+    const char* weights = ring.weights(run.team);
+    if constexpr (CODE == BFLOAT16) {
+      multiply(sums, weights, ring.inputs(0), run.rows);
     } else {
-      const Levels<BITS> first(weights, ring.tile.offsets);
-      if (!LAG) multiply(sums, first, ring.inputs(0));
-      const Levels<BITS> second(weights + ring.tile.bytes(), ring.tile.offsets);
-      if (LAG) multiply(sums, first, ring.inputs(0));  // With registers to spare, both loads go first.
-      await_products<LAG>(sums);
-      multiply(sums, second, ring.inputs(1));
-      await_products<LAG>(sums);
+      const Levels<CODE, GROUPS> first(weights, form);
+      if (WIDTH > 32) multiply(sums, first, ring.inputs(0), run.rows);
+      const Levels<CODE, GROUPS> second(weights + ring.tile_bytes, form);
+      if (WIDTH <= 32) multiply(sums, first, ring.inputs(0), run.rows);  // With registers to spare, both loads go first.
+      if (FOLD) await_products<0>(sums);  // Two sets of sums leave none for a second tile's weights.
+      multiply(sums, second, ring.inputs(1), run.rows);
     }
+    await_products<LAG>(sums);
     give_back(LAG ? last : ring.stage);
     last = ring.stage;
     ring.advance();
-  } while (--steps > 0);  // a loop that might not run makes the compiler serialise the products
-  if (!LAG) return;
-  await_products<0>(sums);
-  give_back(last);
-}
-
-// Results turn around in shared memory, where the ring was, so that they leave by whole lines.
-constexpr int RESULT_STRIDE = PANEL + 4;
-
-template <int WIDTH>
-DEVICE float* results() {
-  return reinterpret_cast<float*>(shared_memory() + BARRIER_BYTES) + threadIdx.x / TEAM * WIDTH * RESULT_STRIDE;
-}
-
-template <int WIDTH>
-DEVICE void stage_results(const float (&sums)[WIDTH / 2]) {
-  float* mine = results<WIDTH>() + threadIdx.x % 4 * 2 * RESULT_STRIDE + threadIdx.x % TEAM / 32 * 16 + lane() / 4;
+  } while (--run.steps > 0);  // a loop that might not run makes the compiler serialise the products
+  if (LAG) await_products<0>(sums), give_back(last);
 #pragma unroll
-  for (int i = 0; i < WIDTH / 2; i++) mine[(i / 4 * 8 + i % 2) * RESULT_STRIDE + i / 2 % 2 * 8] = sums[i];
+  for (int i = 0; CODE != BFLOAT16 && i < WIDTH / 2; i++) sums[i] *= 1 / SHRINK;
 }
 
-template <int WIDTH>
-DEVICE void store_results(const Product& a) {
-  const int first = blockIdx.x * WIDTH, rows = min(WIDTH, a.rows - first), panel = blockIdx.y * teams() + threadIdx.x / TEAM;
-  auto quad = [](int row, int place) { return *reinterpret_cast<const Quad*>(results<WIDTH>() + row * RESULT_STRIDE + place); };
-  if (panel >= a.weights.panels()) return;
-  if (!a.weights.gated) {
-    const int place = threadIdx.x % 16 * 4, channel = panel * PANEL + place;
-#pragma unroll 4
-    for (int row = threadIdx.x % TEAM / 16; row < rows; row += TEAM / 16)
-      quad(row, place).store(a.out.row(first + row) + blockIdx.z * a.split_stride + channel, a.weights.channels - channel);
-    return;
+template <bool QUANTISED, bool FOLD, int WIDTH>
+DEVICE void sum_split(float (&sums)[WIDTH / 2], Ring<WIDTH>& ring, const Form& form, Run run) {
+  if constexpr (QUANTISED) {
+    if (form.code == INT4) return sum_steps<INT4, 2, FOLD>(sums, ring, form, run);
+    if (form.code == INT8) return sum_steps<INT8, 2, FOLD>(sums, ring, form, run);
+    if (form.code == INT6 && form.groups == 4) return sum_steps<INT6, 4, FOLD>(sums, ring, form, run);
+    if (form.code == INT6) return sum_steps<INT6, 2, FOLD>(sums, ring, form, run);
+    if (form.code == INT5) return sum_steps<INT5, 2, FOLD>(sums, ring, form, run);
+    if (form.code == E4M3) return sum_steps<E4M3, 2, FOLD>(sums, ring, form, run);
+    if (form.code == LISTED) return sum_steps<LISTED, 4, FOLD>(sums, ring, form, run);
   }
-  const int place = a.weights.place(threadIdx.x % 8 * 4, 0), channel = panel * PANEL / 2 + threadIdx.x % 8 * 4;
-  const int n = a.weights.channels - channel;
-  const Quad gate_bias = Quad::load<false>(a.bias + channel, a.bias ? n : 0);
-  const Quad up_bias = Quad::load<false>(a.bias + a.weights.channels + channel, a.bias ? n : 0);
-  u64* next = reinterpret_cast<u64*>(a.next.rounded(first + threadIdx.x % TEAM / 8, channel));
-#pragma unroll 4
-  for (int row = threadIdx.x % TEAM / 8; row < rows; row += TEAM / 8, next += TEAM / 8 * STEP / 4) {
-    Quad values = quad(row, place) + gate_bias, up = quad(row, place + 8) + up_bias;
+  sum_steps<BFLOAT16, 0, FOLD>(sums, ring, form, run);
+}
+
+// Visits this thread's two sums in each real row, and how many rows that is past the thread's first.
+template <int N, class Visit>
+DEVICE void each_row(const float (&sums)[N], int rows, Visit visit) {
+  const int mine = rows - lane() % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < 4; i++) values.x[i] = swiglu(values.x[i], up.x[i]);
-    *next = values.rounded();
-    if (a.out.data) values.store(a.out.row(first + row) + channel, n);
-  }
+  for (int i = 0; i < N / 2; i++)
+    if (i / 2 * 8 + i % 2 < mine) visit(i / 2 * 8 + i % 2, sums[i / 2 * 4 + i % 2], sums[i / 2 * 4 + i % 2 + 2]);
 }
 
-// A block takes WIDTH rows. It takes one split, or with FOLD all of them, which it adds as Sums would.
-template <int BITS, int WIDTH, bool FOLD>
+template <int WIDTH, bool FOLD>
+DEVICE void store_sums(const Product& a, const Job<WIDTH, FOLD>& job, int place, const float (&sums)[WIDTH / 2]) {
+  const int channel = 2 * place, n = job.weights->channels - channel;
+  float* out = a.out.row(job.row + lane() % 4 * 2) + job.split * a.split_stride + job.weights->first + channel;
+  if (n >= 2 && (u64(out) / sizeof(float) | a.out.stride) % 2 == 0)
+    return each_row(sums, job.rows(), [&](int row, float x, float y) { *reinterpret_cast<float2*>(out + row * a.out.stride) = {x, y}; });
+  each_row(sums, job.rows(), [&](int row, float x, float y) {
+    if (n >= 1) out[row * a.out.stride] = x;
+    if (n >= 2) out[row * a.out.stride + 1] = y;
+  });
+}
+
+template <int WIDTH, bool FOLD>
+DEVICE void store_gated(const Product& a, const Job<WIDTH, FOLD>& job, int channel, const float (&sums)[WIDTH / 2]) {
+  const int first = job.row + lane() % 4 * 2, channels = job.weights->channels;
+  const bool real = channel < channels, both = real && a.out.data;
+  const float gate_bias = real && a.bias ? a.bias[channel] : 0, up_bias = real && a.bias ? a.bias[channels + channel] : 0;
+  u16* const next[2] = {a.next.rounded(first, channel), a.next.rounded(first + 1, channel)};
+  float* out = a.out.row(first) + channel;
+  each_row(sums, job.rows(), [&](int row, float gate, float up) {
+    const float value = swiglu(gate + gate_bias, up + up_bias);
+    next[row % 2][row / 8 * 8 * STEP] = to_bf16(value);
+    if (both) out[row * a.out.stride] = value;
+  });
+}
+
+// With FOLD a block adds the splits as Sums would.
+template <bool QUANTISED, int WIDTH, bool FOLD>
 DEVICE void product(const Product& a) {
-  const char* matrix = a.weights.data;
-  if (a.experts) {
-    await_previous();
-    if (a.experts[blockIdx.x] < 0) return;
-    matrix += a.experts[blockIdx.x] * a.expert_bytes;
-  }
-  Ring<BITS, WIDTH> ring = {held_shared_memory(), {BITS, BITS == 4 ? a.weights.offsets : 0}, a.stages};
+  if (a.experts && !a.routed) await_previous();
+  Job<WIDTH, FOLD> job(a);
+  const Weights& w = *job.weights;
+  Ring<WIDTH> ring = {held_shared_memory(), QUANTISED ? job.step_tiles() : 1, QUANTISED ? w.form.bytes() : PANEL * STEP * 2, a.ring_bytes};
   const int team = this_team();
-  if (threadIdx.x < a.stages) {
+  if (threadIdx.x < ring.stages) {
     ring.full(threadIdx.x).init(2 * FETCHERS);
     ring.empty(threadIdx.x).init(teams() * TEAM / 32);
   }
   __syncthreads();
 
-  auto start = [&](int split) { return split * (a.weights.tiles / ring.TILES) / a.splits; };
-  const int first = start(blockIdx.z), count = start(FOLD ? a.splits : blockIdx.z + 1) - first;
-  if (count < a.lead) release_next();
+  if (job.last() && job.steps() < a.lead) release_next();
   if (team == teams()) {
-    if (lane() < FETCHERS) warp() % 2 ? fetch_inputs(a, ring, first, count) : fetch_weights(a, ring, matrix, first, count);
+    if (lane() < FETCHERS) warp() % 2 ? fetch_inputs(a, job, ring) : fetch_weights(a, job, ring);
     return;
   }
 
   await_previous();
-  float total[WIDTH / 2] = {};
-  // Wide and quantised products are bound by arithmetic. But two sets of sums leave no registers for a second tile's weights.
-  constexpr bool LAG = BITS == 16 ? WIDTH >= 128 : !FOLD;
-  if (!FOLD) sum_split<LAG>(total, ring, team, count, a.lead);
-  for (int split = 0; FOLD && split < a.splits; split++) {
-    float sums[WIDTH / 2];
-    sum_split<LAG>(sums, ring, team, start(split + 1) - start(split), 0);
+  for (; job.exists(); job.advance()) {
+    float total[WIDTH / 2] = {};
+    if (!FOLD) sum_split<QUANTISED, FOLD>(total, ring, w.form, {team, job.rows(), job.steps(), job.last() ? a.lead : 0});
+    for (int split = 0; FOLD && split < a.splits; split++) {
+      float sums[WIDTH / 2];
+      sum_split<QUANTISED, FOLD>(sums, ring, w.form, {team, job.rows(), job.start(split + 1) - job.start(split), 0});
 #pragma unroll
-    for (int i = 0; i < WIDTH / 2; i++) total[i] += sums[i];
+      for (int i = 0; i < WIDTH / 2; i++) total[i] += sums[i];
+    }
+    if (job.last()) release_next();
+    if (job.panel + team >= w.panels()) continue;
+    const int pair = (job.panel + team) * (PANEL / 2) + threadIdx.x % TEAM / 4;  // of places, which this thread holds
+    if (!FOLD && w.gated) store_gated(a, job, pair, total);
+    else store_sums(a, job, pair, total);
   }
-  release_next();
-  barrier_of_first(teams() * TEAM);
-  stage_results<WIDTH>(total);
-  barrier_of_first(teams() * TEAM);
-  store_results<WIDTH>(a);
 }
 
 // Bounds of 5·TEAM threads leave few enough registers for two blocks of two teams.
-#define PRODUCT(bits, width, threads, blocks) KERNEL(product_##bits##_##width, Product, threads, blocks) { product<bits, width, false>(a); }
-#define FOLDED_PRODUCT(bits) KERNEL(product_##bits##_folded, Product, 2 * TEAM + 64, 1) { product<bits, 128, true>(a); }
-#define QUANTISED_PRODUCTS(bits)              \
-  PRODUCT(bits, 16, 5 * TEAM, 1)              \
-  PRODUCT(bits, 32, 5 * TEAM, 1)              \
-  PRODUCT(bits, 64, 5 * TEAM, 1)              \
-  PRODUCT(bits, 128, MOST_TEAMS * TEAM + 64, 1) \
-  FOLDED_PRODUCT(bits)
+#define PRODUCT(kind, quantised, width, threads, blocks) \
+  KERNEL(product_##kind##_##width, Product, threads, blocks) { product<quantised, width, false>(a); }
+#define FOLDED_PRODUCT(kind, quantised) KERNEL(product_##kind##_folded, Product, 2 * TEAM + 64, 1) { product<quantised, 128, true>(a); }
 
-PRODUCT(16, 16, MOST_TEAMS * TEAM + 64, 2)
-PRODUCT(16, 32, MOST_TEAMS * TEAM + 64, 2)
-PRODUCT(16, 64, MOST_TEAMS * TEAM + 64, 2)
-PRODUCT(16, 128, 5 * TEAM, 1)
-PRODUCT(16, 256, 2 * TEAM + 64, 1)
-FOLDED_PRODUCT(16)
-QUANTISED_PRODUCTS(8)
-QUANTISED_PRODUCTS(4)
-
-constexpr int EXACT_WIDTH = 16, EXACT_LANES = 8;
-
-// The product in float32. Eight lanes share a row, and each sums every eighth quad of columns.
-template <bool WHOLE, int N>
-DEVICE void sum_exactly(float (&sums)[N], const float* x, const float* const (&weights)[N], int cols) {
-  constexpr int TOGETHER = N > 2 ? 2 : 8, GAP = 4 * EXACT_LANES;  // quads whose loads are in flight at once
-  for (int first = threadIdx.x % EXACT_LANES * 4; first < cols; first += TOGETHER * GAP) {
-    Quad in[TOGETHER], w[TOGETHER][N];
-#pragma unroll
-    for (int i = 0; i < TOGETHER; i++) {
-      const int col = first + i * GAP;
-      in[i] = Quad::load<WHOLE>(x + col, cols - col);
-#pragma unroll
-      for (int n = 0; n < N; n++) w[i][n] = Quad::load<WHOLE>(weights[n] + col, cols - col);
-    }
-#pragma unroll
-    for (int i = 0; i < TOGETHER * 4; i++) {
-#pragma unroll
-      for (int n = 0; n < N; n++) sums[n] = fmaf(w[i / 4][n].x[i % 4], in[i / 4].x[i % 4], sums[n]);
-    }
-  }
-#pragma unroll
-  for (int n = 0; n < N; n++) sums[n] = across_lanes<EXACT_LANES>(sums[n], Add()) + 0.0f;  // which makes every zero positive
-}
-
-// A block takes EXACT_WIDTH rows, and N rows of the weights at a time: as many channels, or half as many if gated.
-template <int N>
-DEVICE void exact_product(const Product& a) {
-  begin();
-  const Weights& w = a.weights;
-  const int expert = a.experts ? a.experts[blockIdx.x] : 0, row = blockIdx.x * EXACT_WIDTH + threadIdx.x / EXACT_LANES;
-  if (expert < 0 || row - lane() / EXACT_LANES >= a.rows) return;
-  const float* matrix = reinterpret_cast<const float*>(w.data + expert * a.expert_bytes);
-  const float* x = static_cast<const float*>(a.in.data) + u64(min(row, a.rows - 1)) * a.in.stride;
-  for (int first = blockIdx.y * (N >> w.gated); first < w.channels; first += gridDim.y * (N >> w.gated)) {
-    const float* weights[N];
-    float sums[N] = {};
-#pragma unroll
-    for (int n = 0; n < N; n++) weights[n] = matrix + u64(w.place(min(first + (n >> w.gated), w.channels - 1), n & w.gated)) * w.cols;
-    if ((w.cols | a.in.stride) % 4 == 0) sum_exactly<true>(sums, x, weights, w.cols);
-    else sum_exactly<false>(sums, x, weights, w.cols);
-    if (threadIdx.x % EXACT_LANES != 0 || row >= a.rows) continue;
-#pragma unroll
-    for (int n = 0; n < N; n++) {
-      const int channel = first + (n >> w.gated);
-      if (n & w.gated || channel >= w.channels) continue;
-      float value = sums[n] + (a.bias ? a.bias[channel] : 0);
-      if (w.gated) value = swiglu(value, sums[n | 1] + (a.bias ? a.bias[w.channels + channel] : 0));
-      if (a.out.data) a.out.row(row)[channel] = value;
-      else a.next.store(row, channel, value);
-    }
-  }
-}
-
-KERNEL(product_exact, Product, EXACT_WIDTH * EXACT_LANES, 1) { exact_product<2>(a); }
-KERNEL(product_exact_wide, Product, EXACT_WIDTH * EXACT_LANES, 1) { exact_product<8>(a); }
+PRODUCT(bf16, false, 16, MOST_TEAMS * TEAM + 64, 2)
+PRODUCT(bf16, false, 32, MOST_TEAMS * TEAM + 64, 2)
+PRODUCT(bf16, false, 64, MOST_TEAMS * TEAM + 64, 2)
+PRODUCT(bf16, false, 128, 5 * TEAM, 1)
+PRODUCT(bf16, false, 256, 2 * TEAM + 64, 1)
+FOLDED_PRODUCT(bf16, false)
+PRODUCT(quantised, true, 16, 5 * TEAM, 1)
+PRODUCT(quantised, true, 32, 5 * TEAM, 1)
+PRODUCT(quantised, true, 64, 5 * TEAM, 1)
+PRODUCT(quantised, true, 128, MOST_TEAMS * TEAM + 64, 1)
+FOLDED_PRODUCT(quantised, true)
