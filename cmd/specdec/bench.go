@@ -99,7 +99,7 @@ func (b *benchCmd) measureShape(ctx context.Context, c *console) (*bench.Report,
 	if err != nil {
 		return nil, err
 	}
-	device, err := systemDevices(b.Model.Threads).open(ctx, c, b.Model.Device, models.Quant(b.Model.Quant))
+	device, err := systemDevices(b.Model).open(ctx, c, b.Model.Device, models.Quant(b.Model.Quant))
 	if err != nil {
 		return nil, err
 	}

@@ -17,8 +17,8 @@ import (
 // devices are the CPU and then the GPUs, in the order that auto tries those.
 type devices []doctor.Kind
 
-func systemDevices(threads int) devices {
-	return append(devices{{Name: "cpu", Open: func() (*target.Device, error) { return cpu.New(cpu.Options{Threads: threads}) }}}, gpus()...)
+func systemDevices(f modelFlags) devices {
+	return append(devices{{Name: "cpu", Open: func() (*target.Device, error) { return cpu.New(cpu.Options{Threads: f.Threads}) }}}, gpus(f)...)
 }
 
 // named takes a value of --device.

@@ -36,7 +36,7 @@ func (g fussyGPU) Pack(w backend.Weights) (backend.Matrix, error) {
 }
 
 func withFussyGPU(unproven bool) devices {
-	cpu := systemDevices(1).named("cpu")
+	cpu := systemDevices(modelFlags{Threads: 1}).named("cpu")
 	return devices{cpu, {Name: "cuda", Unproven: unproven, Open: func() (*target.Device, error) {
 		device, err := cpu.Open()
 		return opaque.New[target.Device](backend.NewHandle(fussyGPU{backend.Of(device)})), err

@@ -15,7 +15,7 @@ type doctorCmd struct {
 }
 
 func (d *doctorCmd) Run(ctx context.Context, c *console) error {
-	return d.examine(ctx, c, systemDevices(0))
+	return d.examine(ctx, c, systemDevices(modelFlags{}))
 }
 
 func (d *doctorCmd) examine(ctx context.Context, c *console, kinds devices) error {

@@ -12,6 +12,7 @@ type modelFlags struct {
 	LoRA         string `group:"Model" name:"lora" placeholder:"DIR" help:"A PEFT LoRA adapter to merge into the model: a folder or a Hugging Face name."`
 	Device       string `group:"Model" default:"auto" enum:"auto,cpu,cuda,metal" help:"One of auto, cpu, cuda, metal."`
 	Quant        string `group:"Model" default:"" enum:",f32,bf16,fp8,q8,q4" placeholder:"FORMAT" help:"One of f32, bf16, fp8, q8, q4. The default is as stored."`
+	CacheQuant   string `group:"Model" default:"f16" enum:"f16,q8" help:"How keys and values are kept: f16, or q8 on cuda, in nearly half the memory."`
 	Threads      int    `group:"Model" placeholder:"N" help:"CPU threads. The default is every core that the process may use."`
 	Rollback     string `group:"Model" default:"replay" enum:"replay,reset" help:"How recurrent state takes back a guess: replay or reset."`
 	ChatTemplate string `group:"Model" placeholder:"FILE" help:"A Jinja template in place of the model's."`
@@ -24,6 +25,8 @@ func (f *modelFlags) Validate() error {
 		return errors.New("--model is empty")
 	case f.Threads < 0 || f.Threads > 1024:
 		return errors.New("--threads must be from 1 to 1024")
+	case f.CacheQuant == "q8" && (f.Device != "cuda" || f.Quant == "f32"):
+		return errors.New("--cache-quant q8 needs --device cuda, and weights in another format than f32")
 	}
 	return nil
 }

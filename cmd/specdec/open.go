@@ -34,7 +34,7 @@ func (f *modelFlags) open(ctx context.Context, c *console) (*loaded, error) {
 		}
 	}
 	defer debug.FreeOSMemory() // what parsing the tokenizer left, before the caches grow
-	return systemDevices(f.Threads).openModel(ctx, c, f.Device, f.Model, options)
+	return systemDevices(*f).openModel(ctx, c, f.Device, f.Model, options)
 }
 
 // readText reads a file that is not empty, and has at most limit bytes.
