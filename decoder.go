@@ -97,8 +97,8 @@ func (d *Decoder) prepare(r Request) (*Generation, error) {
 		StopTokens: r.StopTokens, MinTokens: r.MinTokens, Matcher: matcher,
 		Hint: hint, Salt: r.CacheSalt, IgnoreEnd: r.IgnoreEnd, PromptOnly: r.PromptOnly,
 		Settings:  sample.Settings{Temperature: s.Temperature, TopK: s.TopK, TopP: s.TopP, MinP: s.MinP, Seed: s.Seed},
-		Penalties: sample.Penalties{Repetition: s.RepetitionPenalty, Presence: s.PresencePenalty, Frequency: s.FrequencyPenalty},
-		Bias:      s.LogitBias, Processor: s.Processor, Speculation: decode.Speculation(r.Speculation),
+		Penalties: sample.Penalties{Bias: s.LogitBias, Repetition: s.RepetitionPenalty, Presence: s.PresencePenalty, Frequency: s.FrequencyPenalty},
+		Processor: s.Processor, Speculation: decode.Speculation(r.Speculation),
 		WantLogprobs: r.Logprobs, WantPromptLogprobs: r.PromptLogprobs, TopLogprobs: r.TopLogprobs,
 		Layers: r.Layers, Started: started,
 	})}, nil

@@ -84,7 +84,9 @@ func TestChoosingOnTheDeviceChangesNoAnswer(t *testing.T) {
 		request(3, 4, specdec.Sampling{Temperature: 0.8, TopK: 20, TopP: 0.9, Seed: 2}),
 		request(4, 3, specdec.Sampling{Temperature: 2, TopK: backend.MaxTopK + 1, RepetitionPenalty: 1.3, Seed: 3}),
 		request(5, 3, specdec.Sampling{}),
+		request(6, 9, specdec.Sampling{Temperature: 1, TopP: 0.8, RepetitionPenalty: 1.3, FrequencyPenalty: 0.4, LogitBias: map[int32]float32{9: 6, 11: 5}}),
 	}
+	requests[5].Logprobs, requests[5].TopLogprobs, requests[5].StopTokens, requests[5].MinTokens = true, 4, []int32{9}, 7
 	requests[4].Logprobs, requests[4].PromptLogprobs, requests[4].Layers = true, true, []int{2, 0}
 	onEachRig(t, func(t *testing.T, r rig) {
 		model := openModel(t, r.open(t), fixture.Dir("qwen35"))
@@ -193,7 +195,10 @@ func TestADecoderWorksAgainAfterRunningOutOfMemory(t *testing.T) {
 	require.NoError(t, err)
 	_, err = decoder.Start(r)
 	require.NoError(t, err)
-	require.ErrorContains(t, decoder.Round(t.Context()), "out of memory")
+	for round := 0; round < 10 && err == nil; round++ { // The Decoder first tries what it can.
+		err = decoder.Round(t.Context())
+	}
+	require.ErrorIs(t, err, backend.ErrOutOfMemory)
 	hog.Free()
 	assert.Equal(t, want, answers(t, decoder, 0, r))
 }

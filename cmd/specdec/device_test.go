@@ -67,7 +67,7 @@ type fullGPU struct{ fussyGPU }
 func (fullGPU) Available() (int, bool) { return 1000, true }
 
 func TestAutoPassesOverAGPUThatIsTooSmall(t *testing.T) {
-	cpu := systemDevices(1).named("cpu")
+	cpu := systemDevices(modelFlags{Threads: 1}).named("cpu")
 	small := devices{cpu, {Name: "cuda", Open: func() (*target.Device, error) {
 		device, err := cpu.Open()
 		return opaque.New[target.Device](backend.NewHandle(fullGPU{fussyGPU{backend.Of(device)}})), err

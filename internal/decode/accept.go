@@ -8,7 +8,6 @@ import (
 
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/internal/exec"
-	"github.com/specdec/specdec/internal/sample"
 	"github.com/specdec/specdec/target"
 )
 
@@ -45,7 +44,7 @@ func (l *Loop) accept(m *member, result exec.Result) error {
 func (l *Loop) choose(m *member, result exec.Result, index int) (int32, error) {
 	token, err := result.Token(index)
 	if err == nil && m.WantLogprobs {
-		m.Logprobs, err = l.appendLogprob(m.Logprobs, result, index, token, m.TopLogprobs)
+		m.Logprobs, err = appendLogprob(m.Logprobs, result, index, token, m.TopLogprobs)
 	}
 	return token, err
 }
@@ -55,7 +54,7 @@ func (l *Loop) scorePrompt(m *member, result exec.Result) (err error) {
 	index := m.firstLogits
 	for row := 0; row < m.certain && err == nil; row++ {
 		if m.scoresPrompt(row) {
-			m.PromptLogprobs, err = l.appendLogprob(m.PromptLogprobs, result, index, m.Tokens[m.position+row+1], m.TopLogprobs)
+			m.PromptLogprobs, err = appendLogprob(m.PromptLogprobs, result, index, m.Tokens[m.position+row+1], m.TopLogprobs)
 			index++
 		}
 	}
@@ -69,16 +68,14 @@ type Logprob struct {
 	Top   []Logprob
 }
 
-func (l *Loop) appendLogprob(dst []Logprob, result exec.Result, index int, token int32, alternatives int) ([]Logprob, error) {
-	logits, err := result.Logits(index)
+func appendLogprob(dst []Logprob, result exec.Result, index int, token int32, alternatives int) ([]Logprob, error) {
+	score, err := result.Score(index, token, alternatives)
 	if err != nil {
 		return dst, err
 	}
-	total := sample.LogSumExp(logits)
-	logprob := Logprob{ID: token, Value: float64(logits[token]) - total}
-	l.round.top = sample.Top(l.round.top, logits, alternatives)
-	for _, candidate := range l.round.top {
-		logprob.Top = append(logprob.Top, Logprob{ID: candidate.ID, Value: float64(candidate.Logit) - total})
+	logprob := Logprob{ID: token, Value: score.Logprob(score.Logit)}
+	for _, candidate := range score.Top {
+		logprob.Top = append(logprob.Top, Logprob{ID: candidate.ID, Value: score.Logprob(candidate.Logit)})
 	}
 	return append(dst, logprob), nil
 }

@@ -29,7 +29,6 @@ type Request struct {
 
 	Settings  sample.Settings
 	Penalties sample.Penalties
-	Bias      map[int32]float32
 	Processor func(answer []int32, logits []float32) error
 	Speculation
 
@@ -144,8 +143,11 @@ func (g *Generation) reusable() int {
 
 // draw says how the answer's tokens are chosen in a pass with that many guesses.
 func (g *Generation) draw(guesses int) exec.Draw {
-	draw := exec.Draw{Settings: g.Settings}
-	if len(g.Bias) > 0 || g.Penalties.Active() || g.Processor != nil {
+	draw := exec.Draw{Settings: g.Settings, Scored: g.WantLogprobs, Alternatives: g.TopLogprobs}
+	if g.Penalties.Active() {
+		draw.Penalties = &g.Penalties
+	}
+	if g.Processor != nil {
 		draw.Adjuster = g
 	}
 	if g.filters(guesses) {
@@ -154,15 +156,8 @@ func (g *Generation) draw(guesses int) exec.Draw {
 	return draw
 }
 
-// Adjust applies the bias, the penalties and the caller's processor to the logits of the answer's next token.
+// Adjust applies the caller's processor to the logits of the answer's next token.
 func (g *Generation) Adjust(logits []float32) error {
-	for token, bias := range g.Bias {
-		logits[token] += bias
-	}
-	g.Penalties.Apply(logits)
-	if g.Processor == nil {
-		return nil
-	}
 	if err := Recovering(func() error { return g.Processor(g.Answer(), logits) }); err != nil {
 		return fmt.Errorf("the logit processor: %w", err)
 	}

@@ -84,7 +84,7 @@ func TestAConstraintAndABudgetSurvivePreemptionAndPipelining(t *testing.T) {
 			return text, overlapped
 		}
 		want, overlapped := run(nil, Speculation{Block: 1}, 1000)
-		require.Equal(t, pattern == "", overlapped, "a budget alone stops the pipeline only near its end")
+		require.True(t, overlapped, "masks do not stop the pipeline")
 		for _, drafter := range []draft.Drafter{nil, ngram.New(ngram.Options{})} {
 			got, _ := run(drafter, Speculation{}, 5)
 			require.Equal(t, want, got)

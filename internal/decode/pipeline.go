@@ -29,10 +29,10 @@ func (p *pipeline) adopt(current *pass) exec.Result {
 	return p.queued
 }
 
-// couldRunAhead reports whether the host needs nothing but tokens from a plain round.
+// couldRunAhead reports whether the host needs nothing but tokens and their scores from a plain round.
 func (l *Loop) couldRunAhead() bool {
 	return l.traits.Pipelines && !slices.ContainsFunc(l.running, func(g *Generation) bool {
-		return len(g.Layers) > 0 || g.WantLogprobs || !g.draw(0).Pipelinable()
+		return len(g.Layers) > 0 || !g.draw(0).Pipelinable()
 	})
 }
 
@@ -42,10 +42,27 @@ func (l *Loop) steady() bool {
 	if r.prefill || len(r.members) != len(l.running) || len(r.members) != len(r.batch.Rows) || l.speculator.asked() {
 		return false
 	}
-	return l.couldRunAhead() && !slices.ContainsFunc(l.running, func(g *Generation) bool {
+	return l.couldRunAhead() && !l.wantsForcedGuesses() && !slices.ContainsFunc(l.running, func(g *Generation) bool {
 		mayDraft := g.state.Session != nil && (!g.controlled() || !l.speculator.resting())
 		return mayDraft || len(g.Tokens)+1 >= g.limit
 	})
+}
+
+// wantsForcedGuesses reports whether a grammar's forced text, which a queued pass cannot take, matters more than
+// running ahead. It gains its own request a few times what running ahead gains each.
+func (l *Loop) wantsForcedGuesses() bool {
+	const worth = 4
+	guided := 0
+	for _, g := range l.running {
+		if g.Matcher == nil || g.off() || g.Matcher.Free() {
+			continue
+		}
+		if !g.controlled() { // Fixed sizes promise counts that repeat.
+			return true
+		}
+		guided++
+	}
+	return worth*guided >= len(l.running)
 }
 
 // runAhead commits each member's one row, which is certain, and queues the row after it, if the round is steady.

@@ -14,6 +14,7 @@ import (
 	"github.com/specdec/specdec/internal/backend/gputest"
 	"github.com/specdec/specdec/internal/family"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/sample"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
@@ -156,4 +157,35 @@ func TestTheControllerWeighsWhatACardHides(t *testing.T) {
 	c.ColdPasses = 3
 	assert.Less(t, took(&seer{cost: 100 * time.Microsecond, awake: soon}, 0), 3*19+0.45*tokens,
 		"three tokens take 1.1 ms once the card is warm")
+}
+
+func TestPenaltiesMasksAndLogprobsStayOnTheCardAndPipelined(t *testing.T) {
+	const tokens = 60
+	model, c := openOnCard(t, "qwen3", "")
+	request := cardRequest(tokens)
+	request.Settings, request.WantLogprobs, request.TopLogprobs = sample.Settings{Temperature: 0.7, TopK: 6, Seed: 3}, true, 3
+	request.Penalties = sample.Penalties{Bias: map[int32]float32{7: 30, 9: 4, 17: 5}, Repetition: 1.2, Presence: 0.1, Frequency: 0.3}
+	request.StopTokens, request.MinTokens = []int32{7}, tokens-10
+	want := finish(t, loopOn(t, c, struct{ target.Target }{model}, nil), request, func(*Generation) {})
+	require.Len(t, want.Answer(), tokens-9, "the favoured token is banned until the answer may end")
+
+	l, other, pipelined := loopOn(t, c, model, nil), loopOn(t, c, model, nil), 0
+	c.FloatsRead = 0
+	got := finish(t, l, request, func(*Generation) {
+		if l.pipeline.busy() { // Another Decoder's pass overwrites the model's scratch memory.
+			pipelined++
+			finish(t, other, cardRequest(1), func(*Generation) {})
+		}
+	})
+	assert.Equal(t, want.Tokens, got.Tokens)
+	assert.Equal(t, want.Logprobs, got.Logprobs)
+	assert.Greater(t, pipelined, tokens-15)
+	assert.Zero(t, c.FloatsRead)
+
+	request.Block = 4
+	s := &seer{card: c, text: want.Tokens, awake: func(int) bool { return true }}
+	got = finish(t, loopOn(t, c, model, s), request, func(*Generation) {})
+	assert.Greater(t, got.Stats.Accepted, tokens/3)
+	assert.Equal(t, want.Tokens, got.Tokens)
+	assert.Equal(t, want.Logprobs, got.Logprobs)
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/specdec/specdec/internal/exec"
-	"github.com/specdec/specdec/internal/sample"
 	"github.com/specdec/specdec/target"
 )
 
@@ -20,7 +19,6 @@ type round struct {
 
 	ctx, detachedCtx context.Context
 	captureRows      []int
-	top              []sample.Candidate
 	chunks           []chunk
 }
 

@@ -13,10 +13,15 @@ import (
 // A Draw says how a row's token is chosen. The zero Draw is greedy.
 type Draw struct {
 	sample.Settings
-	// Adjuster, if set, changes the logits first. It is called only when the row's token is asked for.
+	// Penalties, if set, change the logits first. They must know the text up to the row, except for guesses.
+	Penalties *sample.Penalties
+	// Adjuster, if set, changes them next. It is called only when the row's token is asked for.
 	Adjuster Adjuster
-	// Filter, if set, then bans tokens. It too is called only when the row's token is asked for.
+	// Filter, if set, then bans tokens. For a guess it too is called only then.
 	Filter Filter
+	// Scored says that the token's Score will be asked for, with up to that many Alternatives.
+	Scored       bool
+	Alternatives int
 }
 
 // A Filter says which tokens may be chosen. Asking about one token is much cheaper than a Mask.
@@ -69,12 +74,10 @@ func (m Mask) apply(dst, logits []float32) {
 }
 
 // Pipelinable reports whether an Executor that pipelines makes the draw without the host.
-func (d Draw) Pipelinable() bool { return d.Filter == nil && d.triedOnDevice() }
+func (d Draw) Pipelinable() bool { return d.Adjuster == nil && d.TopK <= backend.MaxTopK }
 
-// triedOnDevice reports whether a device can choose the token, provided that the Filter then allows it.
-func (d Draw) triedOnDevice() bool {
-	return d.Adjuster == nil && d.TopK <= backend.MaxTopK && (d.Filter == nil || d.keepsRanks())
-}
+// needsText reports whether the draw depends on the tokens before its own.
+func (d Draw) needsText() bool { return d.Penalties != nil || d.Filter != nil }
 
 // keepsRanks reports whether banning some tokens leaves the order of the others, noise included. A token that wins
 // among all then wins among the allowed ones too, and no mask is needed. Top-k, top-p and min-p look at what is left.
@@ -94,23 +97,29 @@ func (d Draw) allows(token int32) (bool, error) {
 type draws struct {
 	all       []Draw
 	positions []int // of the tokens to be chosen
+	guessed   []bool
 
 	sampler          sample.Sampler
 	adjusted, masked []float32
 }
 
 func (d *draws) keep(b *Batch) {
-	d.all, d.positions = append(d.all[:0], b.Draws...), d.positions[:0]
+	d.all, d.positions, d.guessed = append(d.all[:0], b.Draws...), d.positions[:0], d.guessed[:0]
 	for _, row := range b.Logits[:len(b.Draws)] {
-		d.positions = append(d.positions, b.Rows[row].Position+1)
+		d.positions, d.guessed = append(d.positions, b.Rows[row].Position+1), append(d.guessed, b.Rows[row].Guess)
 	}
 }
 
 func (d *draws) choose(index int, logits []float32) (int32, error) {
 	draw := &d.all[index]
-	if draw.Adjuster != nil {
+	if draw.Penalties != nil || draw.Adjuster != nil {
 		d.adjusted = append(d.adjusted[:0], logits...)
 		logits = d.adjusted
+	}
+	if draw.Penalties != nil {
+		draw.Penalties.Apply(logits)
+	}
+	if draw.Adjuster != nil {
 		if err := draw.Adjuster.Adjust(logits); err != nil {
 			return 0, err
 		}

@@ -52,7 +52,8 @@ type Batch struct {
 	Draws []Draw
 	// After, if set, is the Result of the last Start, for which nobody has waited yet. Each row then runs the token
 	// that is chosen at its index there, by a draw that is Pipelinable, and is its sequence's only row.
-	// Wait for After before these sequences commit.
+	// Wait for After before these sequences commit. The Penalties and Filters of this Batch must know After's tokens
+	// by the time that its own Result is waited for or followed.
 	After Result
 	// Hidden, if it has any, has one state for each row, which a built-in model takes in place of the embedding.
 	Hidden capture.States
@@ -74,13 +75,15 @@ func (b *Batch) AddChain(sequence target.Sequence, position int, tokens []int32)
 
 // A Result is the outcome of a pass. An index is one in the Batch's Logits.
 //
-// It lasts until the target's next pass, with two exceptions that let passes overlap. The tokens of Pipelinable
-// draws outlast one more Start. The captures of a Batch with After outlast the passes of the target's other users.
+// It lasts until the target's next pass, with two exceptions that let passes overlap. The tokens and Scores of
+// Pipelinable draws outlast one more Start. The captures of a Batch with After outlast the passes of the target's other users.
 type Result interface {
 	// Wait returns once the pass has ended. Call it before any other method but Captures.
 	Wait() error
 	// Token applies a row's Draw. Only the rows that are asked for are sampled on the host.
 	Token(index int) (int32, error)
+	// Score gives a token's log-probability under the Logits, and the best alternatives. It lasts until the next call.
+	Score(index int, token int32, alternatives int) (*Score, error)
 	// Logits are the model's own, before the Draw has changed any.
 	Logits(index int) ([]float32, error)
 	// TopK ranks every row's k best among the first tokens of the vocabulary. It lasts until the next call.

@@ -84,14 +84,11 @@ func TestAFilterGivesTheSampleOfTheMaskedLogits(t *testing.T) {
 	onEachExecutor(t, func(r rig) {
 		random := rand.New(rand.NewPCG(1, 2))
 		for _, settings := range []sample.Settings{{}, {Temperature: 1}, {Temperature: 2, TopK: 5}, {Temperature: 2, TopP: 0.5}, {Temperature: 1, MinP: 0.3}} {
-			if r.Traits().Pipelines && settings == (sample.Settings{Temperature: 1}) {
-				continue // The simulated card only chooses greedily.
-			}
 			b := chain(r.sequence(), 0, 5, 6, 7, 8, 9, 10, 11, 12)
 			for row := range b.Draws {
 				settings.Seed = random.Uint64()
 				mask := fixedMask{random.Uint64(), random.Uint64() | random.Uint64(), 0, math.MaxUint64, random.Uint64()}
-				b.Draws[row] = exec.Draw{Settings: settings, Filter: mask}
+				b.Draws[row], b.Rows[row].Guess = exec.Draw{Settings: settings, Filter: mask}, row > 2
 			}
 			result := r.run(b)
 			for row, draw := range b.Draws {

@@ -45,6 +45,7 @@ type hostResult struct {
 	vocabulary int
 	draws      draws
 	ranking    sample.Ranking
+	score      Score
 }
 
 func (r *hostResult) Wait() error { return nil }
@@ -54,6 +55,10 @@ func (r *hostResult) row(index int) []float32 {
 }
 
 func (r *hostResult) Token(index int) (int32, error) { return r.draws.choose(index, r.row(index)) }
+
+func (r *hostResult) Score(index int, token int32, alternatives int) (*Score, error) {
+	return r.score.fromLogits(r.row(index), token, alternatives), nil
+}
 
 func (r *hostResult) Logits(index int) ([]float32, error) { return r.row(index), nil }
 

@@ -68,11 +68,23 @@ func LogSumExp(logits []float32) float64 {
 	if !ok {
 		return math.Inf(-1)
 	}
-	top, total := float64(logits[id]), 0.0
+	return LogSumExpOf(logits[id], Mass(logits, logits[id]))
+}
+
+// massUnit is the best token's mass. It leaves room for two million such tokens.
+const massUnit = 1 << 43
+
+// Mass adds up exp(logit − top) as integers, so that a device gets the same sum in any order.
+func Mass(logits []float32, top float32) (mass uint64) {
 	for _, logit := range logits {
-		total += exp(float64(logit) - top)
+		mass += uint64(int64(exp(float64(logit)-float64(top))*massUnit + 0.5))
 	}
-	return top + math.Log(total)
+	return mass
+}
+
+// LogSumExpOf is LogSumExp for logits with that largest one and that Mass.
+func LogSumExpOf(top float32, mass uint64) float64 {
+	return float64(top) + math.Log(float64(mass)/massUnit)
 }
 
 // exp is eˣ for x ≤ 0, within 2e-7 and a few times faster than math.Exp. It gives 0 for NaN.

@@ -24,26 +24,30 @@ type Sampler struct{ pool []Candidate }
 //
 // The token has the largest logit/Temperature + Gumbel among those that the filters leave.
 func (s *Sampler) Choose(logits []float32, settings Settings, position int) (int32, bool) {
+	return s.Draw(logits, settings.Draw(position, len(logits)))
+}
+
+// Draw is Choose for settings that are worked out already.
+func (s *Sampler) Draw(logits []float32, draw Draw) (int32, bool) {
 	best, ok := Argmax(logits)
-	if !ok || settings.Temperature == 0 || math.IsInf(float64(logits[best]), 1) {
+	if !ok || draw.Scale == 0 || math.IsInf(float64(logits[best]), 1) {
 		return best, ok
 	}
-	d := tempered{top: float64(logits[best]), scale: min(1/settings.Temperature, math.MaxFloat64)}
-	if settings.TopK > 0 && settings.TopK < len(logits) {
-		s.pool = Top(s.pool, logits, settings.TopK)
+	d := tempered{top: float64(logits[best]), scale: draw.Scale}
+	if draw.TopK > 0 {
+		s.pool = Top(s.pool, logits, int(draw.TopK))
 	} else {
 		s.pool = d.contenders(s.pool[:0], logits)
 	}
 	pool, nucleus := s.pool, math.Inf(1)
-	if settings.TopP > 0 && settings.TopP < 1 {
-		nucleus = settings.TopP * d.mass(pool)
+	if draw.TopP > 0 {
+		nucleus = draw.TopP * d.mass(pool)
 	}
-	floor, key := math.Log(settings.MinP), positionKey(settings.Seed, position)
 
 	// The nucleus is a prefix of the ranking. So a winner outside it rules out every token behind it,
 	// and no sort is needed.
 	for {
-		winner := d.race(pool, floor, key)
+		winner := d.race(pool, draw.Floor, draw.Key)
 		if math.IsInf(nucleus, 1) || winner.ID == best {
 			return winner.ID, true
 		}

@@ -158,6 +158,16 @@ func TestPenalties(t *testing.T) {
 	require.Equal(t, []float32{4. / 2, -1*2 - 0.5 - 0.25, 6./2 - 0.5 - 2*0.25, 8}, logits)
 }
 
+func TestABiasComesBeforeThePenalties(t *testing.T) {
+	p := Penalties{Bias: map[int32]float32{0: -6, 1: 3, 3: 1}, Repetition: 2, Frequency: 0.25}
+	p.Start([]int32{0})
+	p.Add(1)
+	logits := []float32{4, -1, 6, 8}
+	p.Apply(logits)
+	require.Equal(t, []float32{(4 - 6) * 2, (-1+3)/2 - 0.25, 6, 9}, logits)
+	require.ElementsMatch(t, []Edit{{1, 3, 2, 0.5}, {2, 0, 2, 0.5}}, p.AppendGuessed(nil, []int32{2, 1, 2}))
+}
+
 func BenchmarkChoose(b *testing.B) {
 	logits := randomLogits(rand.New(rand.NewPCG(4, 4)), 151936, 2)
 	logits[1000] = 16

@@ -3,6 +3,7 @@ package gputest
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -16,7 +17,7 @@ import (
 	"github.com/specdec/specdec/target"
 )
 
-// A Card is the CPU as a backend.Static and a greedy backend.Chooser, on an injected clock. A pass of any size
+// A Card is the CPU as a backend.Static and a backend.Chooser, on an injected clock. A pass of any size
 // takes it a millisecond, during which the host can work.
 type Card struct {
 	backend.Backend
@@ -106,15 +107,55 @@ func (c *Card) Read(src backend.Tensor) ([]float32, error) {
 }
 
 // Choose implements backend.Chooser.
-func (c *Card) Choose(tokens, logits backend.Tensor, _ []sample.Draw) {
-	values, _ := c.Backend.Read(logits)
-	var chosen []int32
-	for row := range slices.Chunk(values, logits.Cols) {
-		token, _ := sample.Argmax(row)
-		chosen = append(chosen, token)
+func (c *Card) Choose(tokens, logits backend.Tensor, draws []sample.Draw) {
+	for i, draw := range draws {
+		token, _ := new(sample.Sampler).Draw(c.row(logits, i), draw)
+		c.WriteInts(tokens.Slice(i, 1), []int32{token})
 	}
-	c.WriteInts(tokens, chosen)
 }
+
+func (c *Card) row(t backend.Tensor, i int) []float32 {
+	values, _ := c.Backend.Read(t.Slice(i, 1))
+	return values
+}
+
+// Edit implements backend.Chooser.
+func (c *Card) Edit(out, logits backend.Tensor, rows []backend.RowEdits) {
+	for i, edits := range rows {
+		own := c.row(logits, i)
+		edited := slices.Clone(own)
+		for _, e := range slices.Concat(edits.Shared, edits.Own) {
+			edited[e.Token] = e.Apply(own[e.Token])
+		}
+		for token := range edited {
+			if edits.Masked && (token/64 >= len(edits.Mask) || edits.Mask[token/64]>>(token%64)&1 == 0) {
+				edited[token] = float32(math.Inf(-1))
+			}
+		}
+		c.Write(out.Slice(i, 1), edited)
+	}
+}
+
+// Weigh implements backend.Chooser.
+func (c *Card) Weigh(op backend.Weigh) {
+	for i := range op.Logits.Rows {
+		logits := c.row(op.Logits, i)
+		token, _ := c.ReadInts(op.Tokens.Slice(i, 1))
+		ids, values := make([]int32, op.IDs.Cols), slices.Repeat([]float32{float32(math.Inf(-1))}, op.Values.Cols)
+		values[0] = logits[max(token[0], 0)]
+		for rank, best := range sample.Top(nil, logits, len(ids)) {
+			ids[rank], values[1+rank] = best.ID, best.Logit
+		}
+		mass, words := sample.Mass(logits, values[1]), make([]int32, backend.MassWords)
+		words[0], words[1] = int32(mass), int32(mass>>32)
+		c.WriteInts(op.IDs.Slice(i, 1), ids)
+		c.Write(op.Values.Slice(i, 1), values)
+		c.WriteInts(op.Masses.Slice(i, 1), words)
+	}
+}
+
+// Flush implements backend.Chooser.
+func (c *Card) Flush() error { return c.Sync() }
 
 func later(a, b time.Time) time.Time { return a.Add(max(0, b.Sub(a))) }
 
