@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/specdec/specdec/internal/pickled"
 	"github.com/specdec/specdec/internal/quantised"
 )
 
@@ -88,6 +89,9 @@ func (c *Checkpoint) explainMissingWeights() error {
 	}
 	if name := c.find("*.gguf"); name != "" {
 		return fmt.Errorf("has no %s; name a GGUF file in it, such as %q", weightsFile, name)
+	}
+	if c.has(pickled.File) {
+		return fmt.Errorf("has only pickled weights (%q), which are never loaded; convert them to safetensors with: %s", pickled.File, pickled.Convert(c.Name))
 	}
 	if name := c.find("pytorch_model*.bin", "*.pth", "*.pt", "*.ckpt", "*.bin"); name != "" {
 		return fmt.Errorf("has only pickled weights (%q), which are never loaded; convert them to safetensors", name)

@@ -10,6 +10,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/specdec/specdec/internal/pickled"
 )
 
 const (
@@ -113,6 +115,10 @@ func (f *fetcher) explainMissing(ctx context.Context) error {
 		if f.pinned && f.find(ctx, pickle) == nil {
 			err = fmt.Errorf("its weights are only in %s, a pickle, which can run code; convert them to safetensors and give that folder",
 				strings.TrimSuffix(pickle, ".index.json"))
+			if pickle == pickled.File {
+				command, folder := pickled.Download(f.name.repo, f.name.revision)
+				err = fmt.Errorf("%w, which this makes as %s: %s", err, folder, command)
+			}
 		}
 	}
 	if f.Adapter {
