@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/specdec/specdec"
 )
@@ -38,6 +39,8 @@ type Options struct {
 	Tokens int
 	// Prompts are conversations for the model to answer. Built-in ones follow if these are too few.
 	Prompts [][]specdec.Message
+	// Date is the day that the chat template sees, so that a run can go on tomorrow. The default is 26 July 2024.
+	Date time.Time
 	// Threads is for the least squares, which run on the CPU. 0 means every core that the process may use.
 	Threads int
 
@@ -102,7 +105,7 @@ func Run(ctx context.Context, model *specdec.Model, options Options) (*Report, e
 		return nil, err
 	}
 	defer donor.close()
-	r, err := newRun(model, donor, out, options)
+	r, err := newRun(ctx, model, donor, out, options)
 	if err != nil {
 		return nil, err
 	}

@@ -105,7 +105,7 @@ func TestTheFitIsExactForTheDonorItself(t *testing.T) {
 	d, err := openDonor(t.Context(), model, o)
 	require.NoError(t, err)
 	defer d.close()
-	r, err := newRun(model, d, &folder{path: t.TempDir()}, o)
+	r, err := newRun(t.Context(), model, d, &folder{path: t.TempDir()}, o)
 	require.NoError(t, err)
 	defer r.close()
 	require.NoError(t, r.collect(t.Context()))

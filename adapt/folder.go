@@ -124,9 +124,12 @@ func (f *folder) load(s *state, sums *ridge.Sums) (bool, error) {
 	return true, nil
 }
 
+// weightsKey names the checksum of the model's files in a setup. Older folders have none.
+const weightsKey = "set of weights"
+
 func (f *folder) checkSetup(saved, now map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(now)) {
-		if saved[name] != now[name] {
+		if saved[name] != now[name] && (name != weightsKey || saved[name] != "") {
 			return fmt.Errorf("%s is from a run with another %s: choose a new folder, or delete this one", f.path, name)
 		}
 	}

@@ -19,6 +19,8 @@ import (
 	"github.com/specdec/specdec/draft/dflash"
 	"github.com/specdec/specdec/internal/adapted"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/chat"
+	"github.com/specdec/specdec/internal/checksum"
 	"github.com/specdec/specdec/internal/known"
 	"github.com/specdec/specdec/internal/ridge"
 	"github.com/specdec/specdec/target"
@@ -47,11 +49,15 @@ type run struct {
 	channels int
 }
 
-func newRun(model *specdec.Model, d *donor, out *folder, o Options) (_ *run, err error) {
+func newRun(ctx context.Context, model *specdec.Model, d *donor, out *folder, o Options) (_ *run, err error) {
 	r := &run{Options: o, model: model, info: model.Target.Info(), donor: d, out: out}
+	weightsSum, err := checksum.Of(ctx, model.Files)
+	if err != nil {
+		return nil, err
+	}
 	prompts, _ := json.Marshal(o.Prompts) // Messages are only strings.
-	// A base model has no template. Digits are left out, since some templates print the date.
-	template, _ := model.Tokenizer.Render([]specdec.Message{{Role: "user", Content: "a"}}, nil)
+	// A base model has no template. Digits are left out, as in the hashes that folders have.
+	template, _ := model.Tokenizer.Render([]specdec.Message{{Role: "user", Content: "a"}}, chat.Dated(chat.FixedDate()))
 	template = strings.Join(strings.FieldsFunc(template, unicode.IsDigit), "")
 	weights, _ := d.drafterFiles.Tensor(adapted.MapName)
 	r.channels = weights.Rows()
@@ -60,7 +66,11 @@ func newRun(model *specdec.Model, d *donor, out *folder, o Options) (_ *run, err
 		Setup: map[string]string{
 			"model": cmp.Or(model.Digest, model.Name), "weight format": string(model.Quant), "drafter": d.drafter.Digest, "donor": d.Digest,
 			"set of prompts": fmt.Sprintf("%x", sha256.Sum256(prompts)), "chat template": fmt.Sprintf("%x", sha256.Sum256([]byte(template))),
+			"date": "", weightsKey: weightsSum,
 		},
+	}
+	if !o.Date.IsZero() {
+		r.state.Setup["date"] = o.Date.Format(time.DateOnly)
 	}
 	if r.inputs() > maxInputs {
 		return nil, fmt.Errorf("the model's hidden size is %d, and the limit is %d", r.info.Hidden, maxInputs)

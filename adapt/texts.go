@@ -1,6 +1,7 @@
 package adapt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/capture"
+	"github.com/specdec/specdec/internal/chat"
 )
 
 const (
@@ -60,7 +62,7 @@ func (r *run) write(ctx context.Context, writer promptWriter) (texts []text, nex
 }
 
 func (r *run) request(number int, writer promptWriter) (specdec.Request, error) {
-	var request specdec.Request
+	request := specdec.Request{TemplateVariables: chat.Dated(cmp.Or(r.Date, chat.FixedDate()))}
 	if number < len(r.Prompts) {
 		request.Messages = r.Prompts[number]
 	} else {

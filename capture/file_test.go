@@ -58,7 +58,7 @@ func TestReadRefusesEveryCutAndANewerVersion(t *testing.T) {
 		_, _, err := read(bytes.NewReader(sample[:size]), int64(size))
 		require.ErrorContains(t, err, "cut short")
 	}
-	newer := bytes.Replace(sample, []byte(`"version":"1"`), []byte(`"version":"2"`), 1)
+	newer := bytes.Replace(sample, []byte(`"version":"1"`), []byte(`"version":"3"`), 1)
 	_, _, err = read(bytes.NewReader(newer), int64(len(newer)))
 	assert.ErrorContains(t, err, "use a newer specdec")
 }

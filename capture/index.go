@@ -12,7 +12,7 @@ import (
 type Entry struct {
 	// Version is that of the index's format.
 	Version int `json:"version"`
-	// File is the name of its safetensors file in the folder, or empty if no layers were captured.
+	// File is the name of its file of states in the folder, or empty if no layers were captured.
 	File  string `json:"file,omitempty"`
 	Suite string `json:"suite"`
 	ID    string `json:"id"`
@@ -26,10 +26,13 @@ type Entry struct {
 	// The file holds Rows tokens, starting at position Start.
 	Start int `json:"start"`
 	Rows  int `json:"rows"`
-	// Text is the answer's. FinishReason and Seed are those of a generated one.
-	Text         string `json:"text,omitempty"`
-	FinishReason string `json:"finish_reason,omitempty"`
-	Seed         uint64 `json:"seed,omitempty"`
+	// Text is the answer's. FinishReason, Seed and Temperature are those of a generated one.
+	Text         string  `json:"text,omitempty"`
+	FinishReason string  `json:"finish_reason,omitempty"`
+	Seed         uint64  `json:"seed,omitempty"`
+	Temperature  float64 `json:"temperature,omitempty"`
+	// Bytes is the size of the file, or 0 if that was not noted.
+	Bytes int64 `json:"bytes,omitempty"`
 	// Key is a hash of all that decided Tokens, by which a later run finds the entry.
 	Key string `json:"key"`
 	// Source is the suite's row.

@@ -3,6 +3,7 @@ package eval
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 )
 
 // A result is what a unit gave. It is a line of the saved results.
@@ -46,29 +47,53 @@ func (n turnName) String() string {
 // An answer is a line of answers.jsonl. Every drafter gives the same text, so it stands once.
 type answer struct {
 	turnName
-	Category     string  `json:"category,omitempty"`
-	Seed         uint64  `json:"seed"`
-	Prompt       string  `json:"prompt"`
-	PromptLength int     `json:"prompt_length"`
-	Text         string  `json:"text"`
-	Tokens       []int32 `json:"token_ids"`
-	FinishReason string  `json:"finish_reason"`
-	Looping      bool    `json:"looping"`
-	Plain        *times  `json:"plain_seconds,omitempty"`
+	Category string `json:"category,omitempty"`
+	// Temperature is set in a sweep's answers.jsonl alone.
+	Temperature  *float64 `json:"temperature,omitempty"`
+	Seed         uint64   `json:"seed"`
+	Prompt       string   `json:"prompt"`
+	PromptLength int      `json:"prompt_length"`
+	Text         string   `json:"text"`
+	Tokens       []int32  `json:"token_ids"`
+	FinishReason string   `json:"finish_reason"`
+	Looping      bool     `json:"looping"`
+	Plain        *times   `json:"plain_seconds,omitempty"`
 	// Runs are in the order of the setup's variants.
 	Runs   []rounds        `json:"runs"`
 	Source json.RawMessage `json:"source,omitempty"`
-	// Pieces is each token's text. It is saved so that a report needs no tokenizer.
+
+	// The rest is only in the saved results, so that a report needs no model. Pieces is each token's text.
 	Pieces []string `json:"pieces,omitempty"`
+	// A traced answer has the target's entropy at each token, and the text of every token that it or a guess has.
+	Entropy []float32        `json:"entropy,omitempty"`
+	Words   map[int32]string `json:"words,omitempty"`
 }
 
 // rounds is how one variant reached an answer. Each round adds its accepted guesses and one more token.
+// The zero value is a gap, for a variant that has not yet run.
 type rounds struct {
 	Draft string `json:"draft"`
+	// DraftBlock is 0 unless the drafter ran at another block size than its own.
+	DraftBlock int `json:"draft_block,omitempty"`
 	Setting
 	Accepted []int  `json:"accepted_by_round"`
 	Drafted  []int  `json:"drafted_by_round"`
 	Times    *times `json:"seconds,omitempty"`
+	// Plain takes the place of the answer's for a variant that was timed later, beside a plain run of its own.
+	Plain *times `json:"plain_seconds,omitempty"`
+	Trace *trace `json:"trace,omitempty"`
+}
+
+func (r *rounds) isGap() bool { return r.Draft == "" }
+
+// lacks lists the variants that have still to run on the result's answers, or to be traced.
+func (r *result) lacks(s *setup) (variants []int) {
+	for i, v := range s.Variants {
+		if slices.ContainsFunc(r.Answers, func(a answer) bool { return a.Runs[i].isGap() || s.traces(v) && a.Runs[i].Trace == nil }) {
+			variants = append(variants, i)
+		}
+	}
+	return variants
 }
 
 // times are in seconds. Decode is all that follows the first token, and includes the last three.
@@ -93,12 +118,15 @@ func (a *answer) check(s *setup) error {
 	timed := s.Mode == modeLive
 	ok := len(a.Runs) == len(s.Variants) && len(a.Tokens) > 0 && (a.Plain != nil) == timed
 	for _, r := range a.Runs {
+		if r.isGap() {
+			continue
+		}
 		tokens := 1
 		for _, accepted := range r.Accepted {
 			ok = ok && accepted >= 0 && accepted < len(a.Tokens)
 			tokens += accepted + 1
 		}
-		ok = ok && tokens == len(a.Tokens) && len(r.Drafted) == len(r.Accepted) && (r.Times != nil) == timed
+		ok = ok && tokens == len(a.Tokens) && len(r.Drafted) == len(r.Accepted) && (r.Times != nil) == timed && (r.Trace == nil || r.Trace.fits(a))
 	}
 	if !ok {
 		return fmt.Errorf("the counts of %v do not fit its tokens", a.turnName)

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/capture"
+	"github.com/specdec/specdec/target"
 )
 
 // Answers says what follows each prompt in a capture.
@@ -53,6 +55,11 @@ type CaptureOptions struct {
 	// Answers is NoAnswers by default, and Positions is AllPositions.
 	Answers   Answers
 	Positions Positions
+	// BF16 rounds the states to half their size. Final adds the final normed state of each token, and LossMask
+	// which tokens are the answer's.
+	BF16, Final, LossMask bool
+	// Layout is a trainer's, which decides Final and LossMask and needs every position of a text with an answer.
+	Layout Layout
 }
 
 // Captured sums up a capture.
@@ -67,6 +74,7 @@ type capturer struct {
 	folder      *folder
 	summary     Captured
 	done, total int
+	keys        []string // of the entries so far, in order
 }
 
 // Capture streams hidden states to options.Out: a safetensors file for each turn of each prompt, index.jsonl in
@@ -74,15 +82,30 @@ type capturer struct {
 // Nothing else may use the model meanwhile.
 func Capture(ctx context.Context, model *specdec.Model, options CaptureOptions) (_ *Captured, err error) {
 	c := &capturer{summary: Captured{Skipped: []Skip{}}}
-	if c.plan, err = newPlan(model, options.Job); err != nil {
+	if c.plan, err = newPlan(ctx, model, options.Job); err != nil {
 		return nil, err
 	}
 	wanted := c.manifest(options.Layers, cmp.Or(options.Answers, NoAnswers), cmp.Or(options.Positions, AllPositions))
 	wanted.Job = &capturedJob{c.setup.decoding, c.setup.Suites, c.Shard}
+	if wanted.contents = options.contents(); wanted.contents != (contents{}) {
+		wanted.Version = captureVersion
+	}
 	if err := wanted.check(model.Target.Info().Layers); err != nil {
 		return nil, err
 	}
-	accept := func(saved *manifest) error { return saved.changes(&wanted).refusal(c.Out, "the capture") }
+	if _, ok := model.Target.(target.Capturer); wanted.Final && !ok {
+		return nil, invalid("the final state needs a target.Capturer, and the model's target is none")
+	}
+	accept := func(saved *manifest) error {
+		if saved.Job != nil {
+			if err := c.adoptDate(saved.Job.Template); err != nil {
+				return err
+			}
+			wanted.Job.Template = c.setup.Template
+		}
+		c.noteUnchecked(c.Out, saved.Model)
+		return saved.changes(&wanted).refusal(c.Out, "the capture")
+	}
 	if c.folder, err = resumeFolder(c.Out, wanted, accept); err != nil {
 		return nil, err
 	}
@@ -93,7 +116,20 @@ func Capture(ctx context.Context, model *specdec.Model, options CaptureOptions) 
 	if c.summary.Files == 0 && c.Shard.Count < 2 {
 		return nil, fmt.Errorf("every prompt was skipped, such as %v", c.summary.Skipped[0])
 	}
-	return &c.summary, nil
+	if err := c.folder.reorder(c.keys); err != nil {
+		return nil, err
+	}
+	if c.folder.Layout == SpeculatorsLayout {
+		err = c.writeDataset()
+	}
+	return &c.summary, err
+}
+
+func (o *CaptureOptions) contents() contents {
+	if o.Layout == "" {
+		return contents{BF16: o.BF16, Final: o.Final, LossMask: o.LossMask}
+	}
+	return contents{BF16: o.BF16, Final: o.Final || o.Layout == SpecForgeLayout, LossMask: true, Layout: o.Layout}
 }
 
 func (m *manifest) check(layers int) error {
@@ -108,8 +144,14 @@ func (m *manifest) check(layers int) error {
 		return invalid("the positions are %q, and must be all, last, prompt or answer", m.Positions)
 	case m.Answers == NoAnswers && m.Positions == AnswerPositions:
 		return invalid("the answer's positions need given or generated answers")
-	case m.Answers != GeneratedAnswers && m.Job.Samples > 1:
-		return invalid("several samples need generated answers")
+	case m.Answers != GeneratedAnswers && (m.Job.Samples > 1 || isSwept(m.Job.Suites)):
+		return invalid("several samples or temperatures need generated answers")
+	case !slices.Contains([]Layout{"", SpeculatorsLayout, SpecForgeLayout}, m.Layout):
+		return invalid("the layout is %q, and must be speculators or specforge", m.Layout)
+	case m.Layout != "" && m.Positions != AllPositions:
+		return invalid("%s trains on every position", m.Layout)
+	case m.LossMask && m.Answers == NoAnswers:
+		return invalid("a loss mask marks the answer, so it needs given or generated answers")
 	}
 	if err := capture.CheckLayers(m.Layers, layers); err != nil {
 		return optionsError{err}
@@ -125,6 +167,11 @@ func (m *manifest) changes(other *manifest) changes {
 	found.add("the layers", m.Layers, other.Layers)
 	found.add("the answers", m.Answers, other.Answers)
 	found.add("the positions", m.Positions, other.Positions)
+	found.add("BF16", m.BF16, other.BF16)
+	found.add("the final state", m.Final, other.Final)
+	found.add("the loss mask", m.LossMask, other.LossMask)
+	found.add("the layout", m.Layout, other.Layout)
+	found.add("the samples", m.Job.Samples, other.Job.Samples)
 	found.add("the shard", m.Job.Shard.String(), other.Job.Shard.String())
 	found.decoding(m.Job.decoding, other.Job.decoding)
 	found.suites(m.Job.Suites, other.Job.Suites)
@@ -143,7 +190,11 @@ func (c *capturer) run(ctx context.Context) error {
 	c.Progress(0, c.total)
 	write := func(d *dialogue) error { return c.write(ctx, d) }
 	if c.folder.Answers == GeneratedAnswers {
-		return (&batch{plan: c.plan, folder: c.folder, done: write}).run(ctx, units)
+		if err := c.remember(c.Out); err != nil {
+			return err
+		}
+		begin := func(u unit) (*dialogue, error) { return c.begin(u), nil }
+		return (&batch{plan: c.plan, folder: c.folder, resume: begin, done: write}).run(ctx, units)
 	}
 	for _, u := range units {
 		if err := write(c.script(u)); err != nil {
@@ -207,7 +258,7 @@ func (c *capturer) announce(ctx context.Context, units []unit) error {
 			files, tokens = files+1, tokens+end-start
 		}
 	}
-	tokenBytes := 4*len(c.folder.Layers)*c.folder.Hidden + 8
+	tokenBytes := c.format().Size(1) - c.format().Size(0)
 	c.Note(fmt.Sprintf("capturing %s%s in %s: %s, %s of %d floats each", bound, byteSize(float64(tokens)*float64(tokenBytes)),
 		count(files, "file"), count(tokens, "token"), count(len(c.folder.Layers), "layer"), c.folder.Hidden))
 	return nil
@@ -221,55 +272,56 @@ func byteSize(bytes float64) string {
 	return fmt.Sprintf("%.1f %cB", bytes, prefixes[0])
 }
 
-// write captures the turns that an earlier run has not.
+// write captures the turns that an earlier run has not, or whose file is no longer whole.
 func (c *capturer) write(ctx context.Context, d *dialogue) error {
 	for i := range d.turns {
 		t := &d.turns[i]
+		if c.folder.Layout == SpecForgeLayout && len(t.tokens) < 2 {
+			c.skipped(Skip{t.Suite, t.ID, t.Turn, "SpecForge needs an answer of two tokens or more"})
+			continue
+		}
 		e := t.entry(d.Prompt)
 		start, end := c.folder.Positions.of(e.PromptLength, len(e.Tokens))
-		e.File, e.Start, e.Rows = fileName(d, t), start, end-start
-		var err error
-		if !c.folder.has(t) || !hasContent(c.folder.path(e.File)) {
-			err = c.writeFile(ctx, e)
-		}
-		if err == nil && !c.folder.has(t) {
-			err = c.folder.add(e)
-		}
-		if err != nil {
+		e.File, e.Start, e.Rows = c.fileName(d, t), start, end-start
+		if err := c.ensure(ctx, t, e); err != nil {
 			return fmt.Errorf("%v: %w", t.turnName, err)
 		}
-		c.summary.Files, c.summary.Tokens = c.summary.Files+1, c.summary.Tokens+e.Rows
+		c.summary.Files, c.summary.Tokens, c.keys = c.summary.Files+1, c.summary.Tokens+e.Rows, append(c.keys, t.key)
 	}
 	if d.skipped != nil {
-		c.summary.Skipped = append(c.summary.Skipped, *d.skipped)
-		c.Note(fmt.Sprint("skipped ", d.skipped))
+		c.skipped(*d.skipped)
 	}
 	c.done++
 	c.Progress(c.done, c.total)
 	return nil
 }
 
-// writeFile runs the whole text, since generating an answer never runs its last token.
-func (c *capturer) writeFile(ctx context.Context, e capture.Entry) error {
-	layers := c.folder.Layers
-	writer, err := capture.Create(c.folder.path(e.File), layers, c.folder.Hidden)
-	if err != nil {
-		return err
-	}
-	defer writer.Discard()
-	err = prefill(ctx, c.model, e.Tokens[:max(e.Start+e.Rows, 1)], layers, func(position int, chunk capture.States) error {
-		start, end := max(position, e.Start), min(position+chunk.Len(), e.Start+e.Rows)
-		if start >= end {
-			return nil
-		}
-		kept, err := chunk.Select(span(start-position, end-position), layers)
+func (c *capturer) skipped(skip Skip) {
+	c.summary.Skipped = append(c.summary.Skipped, skip)
+	c.Note(fmt.Sprint("skipped ", skip))
+}
+
+// ensure gives a turn its file and its entry.
+func (c *capturer) ensure(ctx context.Context, t *turn, e capture.Entry) error {
+	path, listed := c.folder.path(e.File), c.folder.has(t)
+	if listed {
+		saved, err := c.folder.entry(t)
 		if err != nil {
 			return err
 		}
-		return writer.Write(e.Tokens[start:end], kept)
-	})
+		info, err := os.Stat(path)
+		if listed = saved.File == e.File; listed && err == nil && info.Size() == cmp.Or(saved.Bytes, c.format().Size(e.Rows)) {
+			return nil
+		}
+		c.Note(fmt.Sprintf("%s is missing or cut short, so it is made again", path))
+	}
+	if err := c.writeFile(ctx, e); err != nil || listed {
+		return err
+	}
+	info, err := os.Stat(path)
 	if err != nil {
 		return err
 	}
-	return writer.Close()
+	e.Bytes = info.Size()
+	return c.folder.add(e)
 }

@@ -1,6 +1,8 @@
 package eval
 
 import (
+	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,7 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/capture"
+	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/weight"
 )
 
 func TestCaptureKeepsTheChosenPositions(t *testing.T) {
@@ -111,4 +116,60 @@ func TestCaptureRefusesToResumeWithOtherGivenAnswers(t *testing.T) {
 	_, err := Capture(t.Context(), model, o)
 	require.ErrorContains(t, err, "differs in 1 given answer")
 	assert.Equal(t, index, readFile(t, o.Out, indexFile))
+}
+
+func TestAResumedCaptureRepairsItsFilesAndKeepsTheOrder(t *testing.T) {
+	model, _ := newParrot(t)
+	for _, layout := range []Layout{"", SpeculatorsLayout} {
+		o := CaptureOptions{Job: smallJob(t, 4), Layers: []int{1}, Answers: GeneratedAnswers, Layout: layout}
+		_, err := Capture(t.Context(), model, o)
+		require.NoError(t, err)
+		index, path := readFile(t, o.Out, indexFile), filepath.Join(o.Out, readEntries(t, o.Out)[3].File)
+		whole := readFile(t, path)
+		require.NoError(t, os.Truncate(path, int64(len(whole)/2)))
+		lines := strings.SplitAfter(index, "\n")
+		require.NoError(t, os.WriteFile(filepath.Join(o.Out, indexFile), []byte(strings.Replace(index, lines[2], "", 1)), 0o666))
+
+		_, err = Capture(t.Context(), model, o)
+		require.NoError(t, err)
+		assert.Equal(t, whole, readFile(t, path))
+		assert.Equal(t, index, readFile(t, o.Out, indexFile))
+	}
+}
+
+// tensor reads a safetensors file by its specification alone.
+func tensor(t *testing.T, file, name string) (dtype string, shape []int, data []byte) {
+	length := binary.LittleEndian.Uint64([]byte(file))
+	var header map[string]struct {
+		DType   string
+		Shape   []int
+		Offsets [2]int `json:"data_offsets"`
+	}
+	require.NoError(t, json.Unmarshal([]byte(file[8:][:length]), &header))
+	entry := header[name]
+	return entry.DType, entry.Shape, []byte(file[8+length:][entry.Offsets[0]:entry.Offsets[1]])
+}
+
+func TestACaptureInBF16WithTheFinalStateAndALossMask(t *testing.T) {
+	model, err := specdec.OpenModel(t.Context(), fixture.Dir("qwen3"), specdec.Options{Threads: 1})
+	require.NoError(t, err)
+	defer model.Close()
+	o := CaptureOptions{Job: smallJob(t, 1), Layers: []int{2, 0}, Answers: GivenAnswers, BF16: true, Final: true, LossMask: true}
+	_, err = Capture(t.Context(), model, o)
+	require.NoError(t, err)
+	e := readEntries(t, o.Out)[1]
+	file := readFile(t, o.Out, e.File)
+	final, states, err := model.CallCapturing(e.Tokens, nil, o.Layers)
+	require.NoError(t, err)
+
+	dtype, shape, data := tensor(t, file, "final_hidden_state")
+	assert.Equal(t, []any{"BF16", []int{len(e.Tokens), states.Hidden()}, weight.AppendBF16(nil, final)}, []any{dtype, shape, data})
+	_, _, data = tensor(t, file, "loss_mask")
+	for i := range e.Tokens {
+		assert.Equal(t, i >= e.PromptLength, binary.LittleEndian.Uint64(data[8*i:]) == 1)
+	}
+	tokens, rounded, err := capture.ReadFile(filepath.Join(o.Out, e.File))
+	require.NoError(t, err)
+	assert.Equal(t, e.Tokens, tokens)
+	assert.Equal(t, weight.AppendBF16(nil, states.AppendTo(nil)), weight.AppendBF16(nil, rounded.AppendTo(nil)))
 }

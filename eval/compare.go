@@ -22,6 +22,7 @@ type Comparison struct {
 
 // A Change compares the pooled acceptance length of two runs, over the answers that both have.
 type Change struct {
+	// Suite names the temperature too if either evaluation has several.
 	Suite string `json:"suite"`
 	// OldRun and NewRun name a drafter and its setting.
 	OldRun string  `json:"old_run"`
@@ -48,17 +49,18 @@ func Compare(oldDir, newDir string, maxDrop float64) (*Comparison, error) {
 	if err != nil {
 		return nil, err
 	}
-	differences := changes(before.changes(after.setup))
+	differences := before.changes(after.setup)
 	differences.add("the device", before.Device, after.Device)
 	c := &Comparison{Runs: []Change{}, Changed: []string{}, Missing: []string{}, Differences: append([]string{}, differences...)}
 	counterparts := pairVariants(before.Variants, after.Variants)
-	for _, suite := range before.Suites {
-		i := slices.IndexFunc(after.Suites, func(s suiteInfo) bool { return s.Hash == suite.Hash })
+	swept := isSwept(before.Suites) || isSwept(after.Suites)
+	for n, suite := range before.Suites {
+		i := slices.IndexFunc(after.Suites, func(s suiteInfo) bool { return s.Hash == suite.Hash && (!swept || s.Temperature == suite.Temperature) })
 		if i < 0 || before.Shard.String() != after.Shard.String() {
-			return nil, fmt.Errorf("%s did not run the prompts that %s has in %s; give both the same suites, limit and shard",
-				newDir, oldDir, printable(suite.Name))
+			return nil, fmt.Errorf("%s did not run the prompts that %s has in %s; give both the same suites, limit, temperatures and shard",
+				newDir, oldDir, printable(suite.title(swept)))
 		}
-		c.addSuite(suite.Name, before.answers[suite.Name], after.answers[after.Suites[i].Name], counterparts)
+		c.addSuite(suite, swept, before.answers[n], after.answers[i], counterparts)
 	}
 	c.Passed = len(c.Changed) == 0 && len(c.Missing) == 0
 	for i := range c.Runs {
@@ -98,8 +100,8 @@ func pairVariants(before, after []variant) []counterpart {
 	return pairs
 }
 
-func (c *Comparison) addSuite(suite string, before, after []brief, counterparts []counterpart) {
-	common := c.pairAnswers(before, after)
+func (c *Comparison) addSuite(info suiteInfo, swept bool, before, after []brief, counterparts []counterpart) {
+	suite, common := info.title(swept), c.pairAnswers(before, after)
 	for i, run := range counterparts {
 		if run.index < 0 {
 			c.Missing = append(c.Missing, printable(suite+": "+run.oldLabel))

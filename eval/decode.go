@@ -57,6 +57,7 @@ type batch struct {
 	// folder has the answers of earlier runs. If record is set, it takes the new ones, with their states.
 	folder *folder
 	record bool
+	resume func(unit) (*dialogue, error)
 	done   func(*dialogue) error
 
 	decoder *specdec.Decoder
@@ -82,9 +83,11 @@ func (b *batch) run(ctx context.Context, units []unit) (err error) {
 			err = b.done(b.queue[0].dialogue)
 			b.queue = slices.Delete(b.queue, 0, 1)
 		case len(units) > 0 && b.running() < b.Batch:
-			s := &slot{dialogue: b.begin(units[0])}
-			units, b.queue = units[1:], append(b.queue, s)
-			err = b.start(s)
+			s := &slot{}
+			if s.dialogue, err = b.resume(units[0]); err == nil {
+				units, b.queue = units[1:], append(b.queue, s)
+				err = b.start(s)
+			}
 		default:
 			err = b.round(ctx)
 		}
@@ -102,12 +105,17 @@ func (b *batch) running() int {
 	return n
 }
 
-// start begins the dialogue's first turn that the folder lacks.
+// start begins the dialogue's first turn that neither it nor the folder has.
 func (b *batch) start(s *slot) (err error) {
 	s.generation, s.recording = nil, nil
-	for s.turn = b.next(s.dialogue); s.turn != nil && b.folder.has(s.turn); s.turn = b.next(s.dialogue) {
-		if err := b.folder.recall(s.turn); err != nil {
-			return err
+	for s.turn = b.next(s.dialogue); s.turn != nil; s.turn = b.next(s.dialogue) {
+		if !s.recall(s.turn) {
+			if !b.folder.has(s.turn) {
+				break
+			}
+			if err := b.folder.recall(s.turn); err != nil {
+				return err
+			}
 		}
 		s.turns = append(s.turns, *s.turn)
 	}

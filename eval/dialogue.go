@@ -16,6 +16,9 @@ type dialogue struct {
 	*Prompt
 	turns   []turn // those answered
 	skipped *Skip
+	// saved has the answers of an evaluation that has since grown, and lacks the indices of the variants to be run.
+	saved []answer
+	lacks []int
 }
 
 // A turn is a request, and then its answer.
@@ -29,6 +32,19 @@ type turn struct {
 
 	tokens       []int32 // the answer's
 	text, finish string
+	// The target's chance of each of them and its entropy there, once they are weighed.
+	chances []float64
+	entropy []float32
+}
+
+// recall answers the dialogue's next turn from the saved answers, if they have it.
+func (d *dialogue) recall(t *turn) bool {
+	if len(d.turns) >= len(d.saved) {
+		return false
+	}
+	a := d.saved[len(d.turns)]
+	t.tokens, t.text, t.finish = a.Tokens, a.Text, a.FinishReason
+	return true
 }
 
 func (t *turn) answered(result *specdec.Result) {
@@ -44,13 +60,13 @@ func (t *turn) entry(p *Prompt) capture.Entry {
 		Tokens: t.whole(), PromptLength: len(t.request.Tokens), Text: t.text, FinishReason: t.finish, Key: t.key, Source: p.Source,
 	}
 	if t.finish != "" {
-		e.Seed = t.request.Sampling.Seed
+		e.Seed, e.Temperature = t.request.Sampling.Seed, t.request.Sampling.Temperature
 	}
 	return e
 }
 
 func (p *plan) begin(u unit) *dialogue {
-	return &dialogue{unit: u, Prompt: &p.Suites[u.suite].Prompts[u.prompt]}
+	return &dialogue{unit: u, Prompt: &p.sections[u.suite].Prompts[u.prompt]}
 }
 
 // next returns a dialogue's next turn, or nil after its last or at one that cannot run.
@@ -60,15 +76,15 @@ func (p *plan) next(d *dialogue) *turn {
 		return nil
 	}
 	info := p.setup.Suites[d.suite]
-	t := &turn{turnName: turnName{info.Name, d.ID, n + 1, d.sample + 1}, message: p.Suites[d.suite].turn(d.Prompt, n)}
+	t := &turn{turnName: turnName{info.Name, d.ID, n + 1, d.sample + 1}, message: p.sections[d.suite].turn(d.Prompt, n)}
 	tokens, err := p.model.PromptTokens(p.promptRequest(p.messages(d, t)))
 	if err != nil {
 		d.skip(t, err)
 		return nil
 	}
-	t.request = specdec.Request{Tokens: tokens, MaxTokens: info.MaxTokens, Stop: p.Stop, Sampling: p.Sampling}
+	t.request = specdec.Request{Tokens: tokens, MaxTokens: info.MaxTokens, Stop: p.Stop, Sampling: p.samplingAt(info.Temperature)}
 	t.request.Sampling.Seed = turnSeed(p.Sampling.Seed, d.Prompt, t.Turn, t.Sample)
-	t.key = hashOf(t.turnName, tokens, info.MaxTokens, strings.Join(p.Stop, "\x00"), p.setup.Sampling, t.request.Sampling.Seed)
+	t.key = hashOf(t.turnName, tokens, info.MaxTokens, strings.Join(p.Stop, "\x00"), info.Sampling, t.request.Sampling.Seed)
 	return t
 }
 
@@ -101,11 +117,6 @@ func (p *plan) promptRequest(messages []specdec.Message) specdec.Request {
 		texts[i] = message.Content
 	}
 	return specdec.Request{Prompt: strings.Join(texts, "\n\n"), Raw: true}
-}
-
-// variables fix the date that Llama's templates would take from the clock, so that tomorrow's run repeats today's.
-func (p *plan) variables() map[string]any {
-	return map[string]any{"enable_thinking": p.Thinking, "date_string": "26 Jul 2024"}
 }
 
 // answerAsGiven answers a turn with the suite's own text, laid out as the chat template lays out a finished turn.

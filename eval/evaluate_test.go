@@ -24,7 +24,7 @@ func readFile(tb testing.TB, parts ...string) string {
 }
 
 func requireSameOutputs(t *testing.T, want, got string) {
-	for _, name := range []string{reportFile, answersFile, "report.csv", "report.html"} {
+	for _, name := range []string{reportFile, answersFile, "report.csv", "report.html", "report.tex", "categories.csv", "positions.csv"} {
 		require.Equal(t, readFile(t, want, name), readFile(t, got, name), name)
 	}
 }
@@ -126,20 +126,20 @@ func TestResumingRefusesAnyChangeAndLosesNothing(t *testing.T) {
 	evaluate(t, model, first)
 	saved := readFile(t, first.Out, storeFolder, resultsFile)
 	for want, change := range map[string]func(*Options, *specdec.Model){
-		"the model's weights":          func(_ *Options, m *specdec.Model) { m.Digest = "other" },
-		"the model's format":           func(_ *Options, m *specdec.Model) { m.Quant = "q4" },
-		"weights or options of ngram":  func(o *Options, _ *specdec.Model) { o.Drafters[1] = retrained{lookup()} },
-		"their settings":               func(o *Options, _ *specdec.Model) { o.Settings = []Setting{{Block: 2}} },
-		"the prompts of small":         func(o *Options, _ *specdec.Model) { o.Suites[0].Prompts[2].Turns[0] += "!" },
-		"prompts in small (3, then 2)": func(o *Options, _ *specdec.Model) { o.Suites[0] = smallSuite(2) },
-		"the seed (0, then 1)":         func(o *Options, _ *specdec.Model) { o.Sampling.Seed = 1 },
-		"greedy, then temperature 1":   func(o *Options, _ *specdec.Model) { o.Sampling.Temperature = 1 },
-		"the most tokens":              func(o *Options, _ *specdec.Model) { o.MaxTokens++ },
-		"the stop strings":             func(o *Options, _ *specdec.Model) { o.Stop = []string{"x"} },
-		"the system message":           func(o *Options, _ *specdec.Model) { o.System = "Hello." },
-		"thinking":                     func(o *Options, _ *specdec.Model) { o.Thinking = true },
-		"the mode":                     func(o *Options, _ *specdec.Model) { o.Replay = false },
-		"the shard":                    func(o *Options, _ *specdec.Model) { o.Shard = Shard{1, 2} },
+		"the model's weights":           func(_ *Options, m *specdec.Model) { m.Digest = "other" },
+		"the model's format":            func(_ *Options, m *specdec.Model) { m.Quant = "q4" },
+		"weights or options of ngram":   func(o *Options, _ *specdec.Model) { o.Drafters[1] = retrained{lookup()} },
+		"also holds the run ngram":      func(o *Options, _ *specdec.Model) { o.Drafters, o.Samples = o.Drafters[:1], 2 },
+		"has changed in p3":             func(o *Options, _ *specdec.Model) { o.Suites[0].Prompts[2].Turns[0] += "!" },
+		"prompts in small (3, then 2)":  func(o *Options, _ *specdec.Model) { o.Suites[0] = smallSuite(2) },
+		"the seed (0, then 1)":          func(o *Options, _ *specdec.Model) { o.Sampling.Seed = 1 },
+		"greedy, then greedy, presence": func(o *Options, _ *specdec.Model) { o.Sampling.PresencePenalty = 1 },
+		"the most tokens":               func(o *Options, _ *specdec.Model) { o.MaxTokens++ },
+		"the stop strings":              func(o *Options, _ *specdec.Model) { o.Stop = []string{"x"} },
+		"the system message":            func(o *Options, _ *specdec.Model) { o.System = "Hello." },
+		"thinking":                      func(o *Options, _ *specdec.Model) { o.Thinking = true },
+		"the mode":                      func(o *Options, _ *specdec.Model) { o.Replay = false },
+		"the shard":                     func(o *Options, _ *specdec.Model) { o.Shard = Shard{1, 2} },
 	} {
 		o := replayOptions(t, 3)
 		model, _ := newParrot(t)
@@ -156,7 +156,7 @@ func TestResumingRefusesAnyChangeAndLosesNothing(t *testing.T) {
 
 func TestAUsersFilesAreNotOverwritten(t *testing.T) {
 	model, _ := newParrot(t)
-	for _, name := range []string{"answers.jsonl", "report.csv", "report.html", "report.json"} {
+	for _, name := range []string{"answers.jsonl", "report.csv", "report.html", "report.json", "report.tex", "categories.csv", "trace.jsonl"} {
 		o := replayOptions(t, 1)
 		o.Out = filepath.Dir(writeFile(t, name, "mine"))
 		_, err := Evaluate(t.Context(), model, o)

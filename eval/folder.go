@@ -1,11 +1,13 @@
 package eval
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/specdec/specdec/capture"
 	"github.com/specdec/specdec/internal/journal"
@@ -25,8 +27,25 @@ type manifest struct {
 	Hidden    int       `json:"hidden_size"`
 	Answers   Answers   `json:"answers"`
 	Positions Positions `json:"positions"`
+	contents
 	// Job is nil for a record, which gathers the answers of any number of jobs.
 	Job *capturedJob `json:"job,omitempty"`
+}
+
+// contents says what a capture's files have besides F32 states in our layout.
+type contents struct {
+	BF16     bool   `json:"bf16,omitempty"`
+	Final    bool   `json:"final_state,omitempty"`
+	LossMask bool   `json:"loss_mask,omitempty"`
+	Layout   Layout `json:"layout,omitempty"`
+}
+
+func (m *manifest) read(dir string) error {
+	err := journal.ReadJSON(filepath.Join(dir, manifestFile), captureVersion, m)
+	if err == nil && m.Job != nil {
+		m.Job.upgrade(m.Job.Suites)
+	}
+	return err
 }
 
 type capturedJob struct {
@@ -35,8 +54,16 @@ type capturedJob struct {
 	Shard  Shard       `json:"shard,omitzero"`
 }
 
+func (j *capturedJob) summary() string {
+	parts := make([]string, len(j.Suites))
+	for i, s := range j.Suites {
+		parts[i] = fmt.Sprintf("%s of %s (%s, up to %d tokens)", count(s.Prompts, "prompt"), printable(s.Name), s.Sampling, s.MaxTokens)
+	}
+	return fmt.Sprintf("%s, with seed %d, in %s mode, for shard %v", strings.Join(parts, " and "), j.Seed, j.Template.Mode, j.Shard)
+}
+
 func (p *plan) manifest(layers []int, answers Answers, positions Positions) manifest {
-	return manifest{formatVersion, p.setup.Model, p.setup.Device, append([]int{}, layers...), p.model.Target.Info().Hidden, answers, positions, nil}
+	return manifest{formatVersion, p.setup.Model, p.setup.Device, append([]int{}, layers...), p.model.Target.Info().Hidden, answers, positions, contents{}, nil}
 }
 
 // originChanges names what would give other states for the same text.
@@ -53,7 +80,10 @@ type folder struct {
 	dir    string
 	index  *journal.Log[capture.Entry]
 	places map[string]journal.Place // by key
-	lock   io.Closer                // nil if it is only read
+	lines  int
+	lock   io.Closer // nil if it is only read
+	// beforeAdding, if set, is called before an answer is recorded.
+	beforeAdding func() error
 }
 
 // resumeFolder opens a folder for writing. It keeps the manifest of one that has entries, if accept does.
@@ -63,8 +93,12 @@ func resumeFolder(dir string, wanted manifest, accept func(saved *manifest) erro
 		return nil, err
 	}
 	if hasContent(f.path(indexFile)) {
-		if err = journal.ReadJSON(f.path(manifestFile), formatVersion, &f.manifest); err == nil {
+		if err = f.read(dir); err == nil {
 			err = accept(&f.manifest)
+		}
+		if err == nil && f.Model.Checksum == "" && wanted.Model.Checksum != "" {
+			f.Model.Checksum = wanted.Model.Checksum // Any later change is noticed.
+			err = journal.WriteJSON(f.path(manifestFile), f.manifest)
 		}
 	} else {
 		f.manifest, err = wanted, journal.WriteJSON(f.path(manifestFile), wanted)
@@ -85,7 +119,7 @@ func (f *folder) list(line journal.Line[capture.Entry]) error {
 	if e.PromptLength < 0 || e.PromptLength > len(e.Tokens) || e.File != "" && !filepath.IsLocal(e.File) {
 		return errors.New("the entry is damaged; delete the line to make it again")
 	}
-	f.places[e.Key] = line.Place
+	f.places[e.Key], f.lines = line.Place, f.lines+1
 	return journal.CheckVersion("the entry", e.Version, formatVersion)
 }
 
@@ -112,9 +146,28 @@ func (f *folder) recall(t *turn) error {
 func (f *folder) add(e capture.Entry) error {
 	place, err := f.index.Append(e)
 	if err == nil {
-		f.places[e.Key] = place
+		f.places[e.Key], f.lines = place, f.lines+1
 	}
 	return err
+}
+
+// reorder rewrites the index, unless it has just these entries in this order. Nothing may be added afterwards.
+func (f *folder) reorder(keys []string) error {
+	if slices.IsSortedFunc(keys, func(a, b string) int { return cmp.Compare(f.places[a].Offset, f.places[b].Offset) }) && len(keys) == f.lines {
+		return nil
+	}
+	return journal.WriteFile(f.path(indexFile), func(w io.Writer) error {
+		for _, key := range keys {
+			e, err := f.index.At(f.places[key])
+			if err == nil {
+				err = journal.NewEncoder(w).Encode(e)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // fileName sorts in suite order, and its key keeps the files of different jobs apart.

@@ -19,6 +19,12 @@ type Guesses struct {
 	info   draft.Info
 	log    *journal.Log[guessLine]
 	places map[string]journal.Place // by the hash of a text
+	// branches is whether it has a tree that is no chain, and rows is the size of its largest draft.
+	branches bool
+	rows     int
+	// highest is its greatest token.
+	highest     int32
+	highestLine int
 }
 
 type guessLine struct {
@@ -50,8 +56,30 @@ func (g *Guesses) list(line journal.Line[guessLine]) error {
 	}
 	for _, tree := range l.Guesses {
 		g.info.Block = max(g.info.Block, tree.depth()+1)
+		if tree.depth() < len(tree.Tokens) {
+			g.branches = true
+		}
+		g.rows = max(g.rows, len(tree.Tokens)+1)
+		for _, token := range tree.Tokens {
+			if token < 0 {
+				return fmt.Errorf("it guesses token %d; end a list where its guesses end, with no padding", token)
+			}
+			if token > g.highest {
+				g.highest, g.highestLine = token, line.Number
+			}
+		}
 	}
 	g.places[hashOf(l.Tokens)], g.info.Digest = line.Place, hashOf(g.info.Digest, l.Tokens, l.Guesses)
+	return nil
+}
+
+func (g *Guesses) check(replay bool, vocabulary int) error {
+	switch {
+	case !replay:
+		return invalid("%s holds guesses for recorded text, so it needs a replay", g.info.Name)
+	case int(g.highest) >= vocabulary:
+		return fmt.Errorf("%s: line %d guesses token %d, outside the model's vocabulary of %d", g.info.Name, g.highestLine, g.highest, vocabulary)
+	}
 	return nil
 }
 
@@ -124,7 +152,11 @@ func (t *guessTree) UnmarshalJSON(text []byte) error {
 	if json.Unmarshal(text, (*fields)(t)) != nil || t.Tokens == nil || len(t.Tokens) != len(t.Parents) {
 		return fmt.Errorf(`guesses must be a list of token ids, or "tokens" with as many "parents", and are %.40s`, text)
 	}
-	for i, parent := range t.Parents {
+	return checkParents(t.Parents)
+}
+
+func checkParents(parents []int) error {
+	for i, parent := range parents {
 		if parent < draft.Anchor || parent >= i {
 			return fmt.Errorf("guess %d has parent %d, which is neither -1 nor an earlier guess", i, parent)
 		}

@@ -10,7 +10,9 @@ import (
 	"html/template"
 	"io"
 	"iter"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/specdec/specdec"
@@ -21,27 +23,23 @@ var pageTemplate string
 
 // A page is what report.html shows. It has no script: style rules colour the answers for the chosen run.
 type page struct {
-	Model    string
-	Facts    [][2]string
-	Notes    []string
-	Skipped  []Skip
-	Variants []string
-	Chosen   int
-	Suites   []suitePage
+	Model           string
+	Facts, Commands [][2]string
+	Traced          bool
+	Notes           []string
+	Skipped         []Skip
+	Variants        []string
+	Chosen          int
+	Suites          []suitePage
 }
 
 type suitePage struct {
-	Name, Caption, Verdict string
-	BestRow                int // from 1, and 0 for none
-	Acceptance, Speed      table
-	Details                []detail
-	Plots                  []template.HTML
-	Answers                iter.Seq[answerView]
-}
-
-type detail struct {
-	Title string
-	Table table
+	Name, Caption, Verdict        string
+	BestRow                       int // from 1, and 0 for none
+	Acceptance, Speed, Categories table
+	Failures, Details             []detail
+	Plots                         []template.HTML
+	Answers                       iter.Seq[answerView]
 }
 
 type answerView struct {
@@ -53,13 +51,13 @@ type answerView struct {
 }
 
 func (r *Report) writeHTML(w io.Writer, s *store, plots []suitePlot) error {
-	layout, err := template.New("report").Parse(pageTemplate)
+	layout, err := template.New("report").Funcs(template.FuncMap{"parts": pageParts}).Parse(pageTemplate)
 	if err != nil {
 		return err
 	}
-	p := page{Model: r.setup.Model.Name, Facts: r.setup.facts(), Notes: r.Notes, Skipped: r.Skipped, Chosen: r.best(0)}
+	p := page{Model: r.setup.Model.Name, Facts: r.setup.facts(), Commands: r.setup.commands(), Traced: r.setup.Trace, Notes: r.Notes, Skipped: r.Skipped, Chosen: r.best(0)}
 	for _, v := range r.setup.Variants {
-		p.Variants = append(p.Variants, v.label())
+		p.Variants = append(p.Variants, v.title())
 	}
 	var unread error
 	for suite := range r.setup.Suites {
@@ -75,30 +73,13 @@ func (r *Report) writeHTML(w io.Writer, s *store, plots []suitePlot) error {
 	return errors.Join(err, unread)
 }
 
-func (s *setup) facts() [][2]string {
-	template := s.Template.Mode
-	if s.Template.Thinking {
-		template += ", thinking"
-	}
-	facts := [][2]string{
-		{"Mode", s.Mode},
-		{"Device", s.Device},
-		{"Format", s.Model.Format},
-		{"Revision", fmt.Sprintf("%.12s", cmp.Or(s.Model.Revision, s.Model.Digest))},
-		{"Template", template},
-		{"Sampling", s.Sampling},
-		{"Seed", fmt.Sprint(s.Seed)},
-	}
-	if s.Samples > 1 {
-		facts = append(facts, [2]string{"Samples", fmt.Sprint(s.Samples)})
-	}
-	return facts
-}
+// pageParts cuts a table that would be wider than the page.
+func pageParts(t table) []table { return t.split(16, max(len(t.Rows), 1)) }
 
 func (r *Report) suitePage(suite int) suitePage {
 	info := r.setup.Suites[suite]
 	runs, first := r.suiteRuns(suite)
-	p := suitePage{Name: info.Name}
+	p := suitePage{Name: r.setup.title(suite)}
 	p.Caption = fmt.Sprintf("%s; up to %d tokens each; suite hash %.12s", r.suiteCaption(suite), info.MaxTokens, info.Hash)
 	if runs[0].Answers == 0 {
 		return p
@@ -107,7 +88,7 @@ func (r *Report) suitePage(suite int) suitePage {
 	if r.timed() {
 		p.Speed = r.speedTable(suite)
 	}
-	p.Details = r.details(suite)
+	p.Categories, p.Failures, p.Details = r.categoryTable(suite, math.MaxInt), r.failureTables(suite), r.details(suite)
 	if len(runs) > 1 {
 		p.BestRow, p.Verdict = r.best(suite)-first+1, r.verdict(suite)
 	}
@@ -120,7 +101,7 @@ func (r *Report) verdict(suite int) string {
 	best := r.best(suite)
 	var rivals []string
 	for i, run := range runs {
-		if _, interval := r.gap(best, first+i); first+i != best && !interval.excludesZero() {
+		if first+i != best && !r.gap(best, first+i).Interval.excludesZero() {
 			rivals = append(rivals, run.label())
 		}
 	}
@@ -139,29 +120,24 @@ func (r *Report) verdict(suite int) string {
 
 func (r *Report) details(suite int) []detail {
 	runs, _ := r.suiteRuns(suite)
-	var categories, conditional, histogram []column
-	for i, c := range runs[0].Categories {
-		title := fmt.Sprintf("%s (%d)", categoryName(c), c.Prompts)
-		categories = append(categories, figure(title, "%.2f", func(run Run) float64 { return run.Categories[i].AcceptanceLength }))
-	}
+	var conditional, histogram []column
 	longest := slices.MaxFunc(runs, func(a, b Run) int { return len(a.Histogram) - len(b.Histogram) })
 	for i := range longest.Conditional {
-		conditional = append(conditional, listed(fmt.Sprint(i+1), "%.2f", i, func(run Run) []float64 { return run.Conditional }))
+		conditional = append(conditional, listed(fmt.Sprint(i+1), "%.2f", i, func(run Run) []float64 { return run.Conditional[:run.positions()] }))
 	}
 	for i := range longest.Histogram {
-		histogram = append(histogram, listed(fmt.Sprint(i), "%d", i, func(run Run) []int { return run.Histogram }))
+		histogram = append(histogram, listed(fmt.Sprint(i), "%d", i, func(run Run) []int { return run.Histogram[:run.positions()+1] }))
 	}
-	details := []detail{
-		{"Acceptance length by category", r.table(suite, categories)},
-		{"Acceptance by position, given that the guess before was accepted", r.table(suite, conditional)},
-		{"Rounds by the number of guesses accepted", r.table(suite, histogram)},
-		{"Other tools' definitions", r.table(suite, []column{
+	return r.filledTables(suite, []topic{
+		{"Acceptance by position, given that the guess before was accepted", conditional},
+		{"Rounds by the number of guesses accepted", histogram},
+		{"Other tools' definitions", []column{
+			figure("length in rounds with a draft (vLLM)", "%.2f", func(run Run) float64 { return run.WithDraft }),
 			figure("tokens/rounds (SGLang)", "%.2f", func(run Run) float64 { return run.TokensPerRound }),
 			figure("accepted/rounds (Ollama)", "%.2f", func(run Run) float64 { return run.AcceptedPerRound }),
 			figure("accepted/tokens (dflash-mlx)", "%.1f%%", func(run Run) float64 { return 100 * run.AcceptedShare }),
-		})},
-	}
-	return slices.DeleteFunc(details, func(d detail) bool { return len(d.Table.Header) == d.Table.Labels })
+		}},
+	})
 }
 
 // listed shows item i of a list that some runs have too few of.
@@ -204,29 +180,64 @@ func (a *answer) view() answerView {
 }
 
 // coloured gives a token the class cN if it corrected a guess in run N, and tN if the target chose it with no
-// guess to check. Any other token was accepted.
+// guess to check. Any other token was accepted. In a traced run, data-gN says what was guessed.
 func (a *answer) coloured() template.HTML {
-	classes := make([]string, len(a.Tokens))
+	classes, tips := make([]string, len(a.Tokens)), make([]string, len(a.Tokens))
 	classes[0] = " first"
+	mark := func(token, run int, corrected bool) {
+		classes[token] += fmt.Sprint(map[bool]string{true: " c", false: " t"}[corrected], run)
+	}
 	for n, r := range a.Runs {
+		if r.Trace != nil {
+			for c := range a.checked(r.Trace) {
+				if mark(c.last, n, c.wrong != nil); c.wrong != nil {
+					tips[c.last] += fmt.Sprintf(` data-g%d="%s"`, n, html.EscapeString(a.tip(c)))
+				}
+			}
+			continue
+		}
 		token := 0
 		for i, accepted := range r.Accepted {
 			token += accepted + 1
 			atLimit := accepted+1 == r.Block || token == len(a.Tokens)-1 && a.FinishReason == string(specdec.FinishLength)
-			if accepted < r.Drafted[i] && !atLimit {
-				classes[token] += fmt.Sprint(" c", n)
-			} else {
-				classes[token] += fmt.Sprint(" t", n)
-			}
+			mark(token, n, accepted < r.Drafted[i] && !atLimit)
 		}
 	}
 	var text strings.Builder
 	for i, piece := range a.Pieces {
-		if classes[i] == "" || piece == "" {
+		if tips[i] != "" {
+			// Focus shows the tip on a touch screen. White space needs a width to be pointed at.
+			tips[i] += ` tabindex="-1"`
+			if strings.Trim(piece, "\n") == "" {
+				classes[i] += " blank"
+			}
+		}
+		if classes[i] == "" || piece == "" && tips[i] == "" {
 			text.WriteString(html.EscapeString(piece))
 		} else {
-			fmt.Fprintf(&text, `<span class="%s">%s</span>`, classes[i][1:], html.EscapeString(piece))
+			fmt.Fprintf(&text, `<span class="%s"%s>%s</span>`, classes[i][1:], tips[i], html.EscapeString(piece))
 		}
 	}
 	return template.HTML(text.String())
+}
+
+// tip tells what was guessed in place of a round's last token.
+func (a *answer) tip(c checkedRound) string {
+	const shown = 5
+	var guesses []string
+	for _, i := range c.wrong[:min(len(c.wrong), shown)] {
+		guess := strconv.Quote(a.Words[c.Tokens[i]])
+		if c.Chances[i] > 0 {
+			guess += fmt.Sprintf(" (%.2f)", c.Chances[i])
+		}
+		guesses = append(guesses, guess)
+	}
+	if more := len(c.wrong) - shown; more > 0 {
+		guesses = append(guesses, fmt.Sprint(more, " more"))
+	}
+	tip := fmt.Sprintf("guessed %s\ntarget chose %q", strings.Join(guesses, ", "), a.Words[a.Tokens[c.last]])
+	if c.Rank > 0 {
+		tip += fmt.Sprint(", the drafter's no. ", c.Rank)
+	}
+	return tip + fmt.Sprintf("; entropy %.2f", a.Entropy[c.last])
 }

@@ -2,12 +2,15 @@ package eval
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/internal/checksum"
 )
 
 const (
@@ -19,6 +22,7 @@ const (
 type Job struct {
 	Suites []Suite
 	// Out is the folder to write. Work is saved there prompt by prompt, and the same call resumes it.
+	// An evaluation there grows by more prompts, suites, samples, temperatures, drafters and settings.
 	// A folder that holds the work of other weights, prompts or options is refused.
 	Out string
 
@@ -28,12 +32,16 @@ type Job struct {
 	System string
 	// Thinking switches on the template's thinking mode.
 	Thinking bool
+	// Date is the day that the template sees. The default is that of the work in Out, or else 26 July 2024.
+	Date time.Time
 
 	// MaxTokens limits each answer. The default is that of the suite's Protocol, or else 256.
 	MaxTokens int
 	Stop      []string
 	// Sampling may not have a Processor. Each prompt, turn and sample derives its own seed from Seed.
 	Sampling specdec.Sampling
+	// Temperatures, if any, take the place of Sampling's: every suite is answered at each.
+	Temperatures []float64
 	// Samples is how often each prompt is answered; 1 by default.
 	Samples int
 
@@ -41,6 +49,8 @@ type Job struct {
 	// Batch is how many answers are generated at once where nothing is timed; 16 by default.
 	Batch int
 
+	// Command is the command line that reports name, if there is one.
+	Command string
 	// Progress, if set, is told how many samples of prompts are done: at the start, and after each.
 	Progress func(done, total int)
 	// Note, if set, gets messages for the user, such as a capture's size or that a prompt was skipped.
@@ -52,11 +62,16 @@ type plan struct {
 	Job
 	model *specdec.Model
 	setup *setup
+	// sections has the prompts of each of the setup's suites, or nil for one that only saved results have.
+	sections []*Suite
 }
 
-func newPlan(model *specdec.Model, job Job) (*plan, error) {
+func newPlan(ctx context.Context, model *specdec.Model, job Job) (*plan, error) {
 	if model == nil || model.Target == nil || model.Tokenizer == nil {
 		return nil, errors.New("prompts are text, so the model needs a target and a tokenizer")
+	}
+	if len(job.Temperatures) == 0 {
+		job.Temperatures = []float64{job.Sampling.Temperature}
 	}
 	if err := job.check(); err != nil {
 		return nil, err
@@ -70,7 +85,7 @@ func newPlan(model *specdec.Model, job Job) (*plan, error) {
 	}
 	p := &plan{Job: job, model: model}
 	var err error
-	p.setup, err = p.describe()
+	p.setup, err = p.describe(ctx)
 	return p, err
 }
 
@@ -94,16 +109,33 @@ func (j *Job) check() error {
 			return err
 		}
 	}
-	if err := j.Sampling.Check(); err != nil {
-		return optionsError{err}
+	for i, temperature := range j.Temperatures {
+		if err := j.samplingAt(temperature).Check(); err != nil {
+			return optionsError{err}
+		}
+		if slices.Contains(j.Temperatures[:i], temperature) {
+			return invalid("temperature %g is given twice", temperature)
+		}
 	}
 	return j.Shard.check()
 }
 
-func (p *plan) describe() (*setup, error) {
-	m, sampling := p.model, p.Sampling
-	s := &setup{Version: formatVersion, Device: "unknown", Shard: p.Shard}
-	s.Model = modelInfo{m.Name, m.Revision, m.Digest, cmp.Or(string(m.Quant), "as stored")}
+func (j *Job) samplingAt(temperature float64) specdec.Sampling {
+	sampling := j.Sampling
+	sampling.Temperature = temperature
+	return sampling
+}
+
+func (p *plan) describe(ctx context.Context) (s *setup, err error) {
+	m, sampling := p.model, p.samplingAt(p.Temperatures[0])
+	s = &setup{Version: formatVersion, Device: "unknown", Shard: p.Shard, provenance: provenance{Software: softwareVersion(), Command: p.Command}}
+	s.Model = modelInfo{
+		Name: m.Name, Revision: m.Revision, Digest: m.Digest,
+		Format: cmp.Or(string(m.Quant), "as stored"), Weights: cmp.Or(strings.ToUpper(string(m.Quant)), m.Stored),
+	}
+	if s.Model.Checksum, err = checksum.Of(ctx, m.Files); err != nil {
+		return nil, err
+	}
 	if m.Device != nil {
 		s.Device = m.Device.Name()
 	}
@@ -111,33 +143,41 @@ func (p *plan) describe() (*setup, error) {
 		Seed: sampling.Seed, Samples: p.Samples, Stop: p.Stop, Sampling: describeSampling(sampling),
 		Temperature: sampling.Temperature, TopK: sampling.TopK, TopP: cmp.Or(sampling.TopP, 1), MinP: sampling.MinP,
 	}
-	for i := range p.Suites {
-		suite := &p.Suites[i]
-		name := strings.ToValidUTF8(cmp.Or(suite.Name, "suite"), "?")
-		for slices.ContainsFunc(s.Suites, func(other suiteInfo) bool { return other.Name == name }) {
-			name += fmt.Sprint("#", i+1)
+	suites := p.describeSuites()
+	for _, temperature := range p.Temperatures {
+		for i, info := range suites {
+			info.Temperature, info.Sampling = temperature, describeSampling(p.samplingAt(temperature))
+			s.Suites, p.sections = append(s.Suites, info), append(p.sections, &p.Suites[i])
 		}
-		maxTokens := cmp.Or(p.MaxTokens, suite.Protocol.maxTokens())
-		s.Suites = append(s.Suites, suiteInfo{name, suite.kind, suite.hash(), len(suite.Prompts), suite.Wrapper, suite.Protocol, maxTokens, suite.Notes})
 	}
-	var err error
 	s.Template, err = p.describeTemplate()
 	return s, err
 }
 
-func (p *plan) describeTemplate() (templateInfo, error) {
-	const question = "Is 12 + 30 équal to\n  42?"
-	info, probe := templateInfo{Mode: "raw", Thinking: p.Thinking, System: p.System}, question
-	if !p.Raw {
-		var err error
-		info.Mode = "chat"
-		conversation := []specdec.Message{{Role: roleUser, Content: question}, {Role: roleAssistant, Content: "Yes."}, {Role: roleUser, Content: "Why?"}}
-		if probe, err = p.model.Tokenizer.Render(p.withSystem(conversation), p.variables()); err != nil {
-			return info, err
+// describeSuites leaves out their sampling.
+func (p *plan) describeSuites() (all []suiteInfo) {
+	for i := range p.Suites {
+		suite := &p.Suites[i]
+		info := suiteInfo{
+			Name: strings.ToValidUTF8(cmp.Or(suite.Name, "suite"), "?"), Kind: suite.kind, Hash: suite.hash(), Prompts: len(suite.Prompts),
+			Wrapper: suite.Wrapper, Protocol: suite.Protocol, MaxTokens: cmp.Or(p.MaxTokens, suite.Protocol.maxTokens()), Notes: suite.Notes,
 		}
+		for slices.ContainsFunc(all, func(other suiteInfo) bool { return other.Name == info.Name }) {
+			info.Name += fmt.Sprint("#", i+1)
+		}
+		for n, prompt := range suite.Prompts {
+			info.prompts = append(info.prompts, promptRef{strings.ToValidUTF8(prompt.ID, "\uFFFD"), suite.hashOf(suite.Prompts[n : n+1])[:16]})
+		}
+		all = append(all, info)
 	}
-	info.Hash = hashOf(p.model.Tokenizer.Encode(probe))
-	return info, nil
+	return all
+}
+
+// noteUnchecked tells that a folder has no checksum to hold the model to.
+func (p *plan) noteUnchecked(dir string, saved modelInfo) {
+	if saved.Checksum == "" && p.setup.Model.Checksum != "" {
+		p.Note(dir + " is from a release that only sampled the weights, so a small change to them since then would go unnoticed")
+	}
 }
 
 // describeSampling is stored in records, so its wording must never change.

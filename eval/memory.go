@@ -23,7 +23,7 @@ func learns(drafter draft.Drafter) bool {
 }
 
 // planWarmUp adds the warm-up to the setup, which must have its variants.
-func (e *evaluation) planWarmUp(suites []Suite) (err error) {
+func (e *evaluation) planWarmUp(ctx context.Context, suites []Suite) (err error) {
 	if len(suites) == 0 {
 		return nil
 	}
@@ -32,10 +32,10 @@ func (e *evaluation) planWarmUp(suites []Suite) (err error) {
 	}
 	job := e.Job
 	job.Suites, job.Samples, job.Shard = suites, 1, Shard{}
-	if e.warmUp, err = newPlan(e.model, job); err != nil {
+	if e.warmUp, err = newPlan(ctx, e.model, job); err != nil {
 		return fmt.Errorf("the warm-up: %w", err)
 	}
-	e.setup.WarmUp = e.warmUp.setup.Suites
+	e.setup.WarmUp = e.warmUp.describeSuites()
 	e.setup.Rehearsed = sharedPrompts(suites, e.Suites)
 	return nil
 }
@@ -98,7 +98,8 @@ func (r *runner) rewind() (err error) {
 
 // warm lets a runner answer the warm-up's prompts in order, and keeps what its drafter has learned.
 func (e *evaluation) warm(ctx context.Context, r *runner) error {
-	units := e.warmUp.setup.units()
+	e.warmUp.Date = e.Date
+	units := slices.DeleteFunc(e.warmUp.setup.units(), func(u unit) bool { return e.warmUp.setup.Suites[u.suite].Temperature != e.temperature })
 	e.Note(fmt.Sprintf("warming up %s on %s", r.label(), count(len(units), "prompt")))
 	if err := r.rewind(); err != nil {
 		return err
@@ -138,5 +139,4 @@ func (r *Report) noteStarts() {
 	if r.setup.Rehearsed > 0 {
 		r.note("The warm-up has %d of the evaluated prompts too, which inflates acceptance.", r.setup.Rehearsed)
 	}
-	r.Notes = slices.Compact(r.Notes)
 }

@@ -1,6 +1,7 @@
 package eval
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -30,7 +31,8 @@ func Merge(out string, dirs ...string) (_ *Report, err error) {
 	if err := checkShards(dirs, shards); err != nil {
 		return nil, err
 	}
-	whole, err := resumeStore(out, wholeSetup(shards))
+	m := merger{out, wholeSetup(shards)}
+	whole, err := resumeStore(out, m.whole, m)
 	if err != nil {
 		return nil, err
 	}
@@ -41,12 +43,32 @@ func Merge(out string, dirs ...string) (_ *Report, err error) {
 	return writeReports(out, whole)
 }
 
+// A merger writes only to a folder that is empty or has the same evaluation.
+type merger struct {
+	out   string
+	whole *setup
+}
+
+func (m merger) adopt(saved *setup) error {
+	found := saved.changes(m.whole)
+	found.add("the trace", saved.Trace, m.whole.Trace)
+	found.add("the device", saved.Device, m.whole.Device)
+	found.add("the shard", saved.Shard.String(), m.whole.Shard.String())
+	if saved.Software != "" {
+		m.whole.provenance = saved.provenance
+	}
+	return found.refusal(m.out, "results")
+}
+
+func (merger) canRun(unit, []int) error { return nil }
+
 func checkShards(dirs []string, shards []*store) error {
 	first := shards[0].setup
 	holders := map[int]string{}
 	for i, shard := range shards {
 		share := shard.setup.Shard
-		found := changes(first.changes(shard.setup))
+		found := first.changes(shard.setup)
+		found.add("the trace", first.Trace, shard.setup.Trace)
 		if found.add("the number of shards", first.Shard.Count, share.Count); len(found) > 0 {
 			return fmt.Errorf("%s and %s are not shards of one evaluation: they differ in %s", dirs[0], dirs[i], strings.Join(found, "; "))
 		}
@@ -72,10 +94,17 @@ func checkShards(dirs []string, shards []*store) error {
 
 // wholeSetup allows unlike machines, since each prompt's runs shared one, and names them all.
 func wholeSetup(shards []*store) *setup {
+	shards = slices.SortedFunc(slices.Values(shards), func(a, b *store) int { return a.setup.Shard.Index - b.setup.Shard.Index })
 	whole := *shards[0].setup
+	whole.Software, whole.Earlier = cmp.Or(whole.Software, softwareVersion()), nil
 	var devices []string
 	for _, shard := range shards {
 		devices = append(devices, shard.setup.Device)
+		for _, line := range append(slices.Clip(shard.setup.Earlier), shard.setup.line()) {
+			if shard.setup.Software != "" && line != whole.line() && !slices.Contains(whole.Earlier, line) {
+				whole.Earlier = append(whole.Earlier, line)
+			}
+		}
 	}
 	slices.Sort(devices)
 	whole.Shard, whole.Device = Shard{}, strings.Join(slices.Compact(devices), " and ")

@@ -1,6 +1,6 @@
 package eval
 
-import "slices"
+import "cmp"
 
 // figures are one prompt's parts of the figures that have intervals.
 type figures struct {
@@ -10,8 +10,9 @@ type figures struct {
 
 // A tally adds up one Run, answer by answer.
 type tally struct {
-	run     Run
-	prompts []figures
+	run      Run
+	prompts  []figures
+	failures *failureTally // nil unless the run is traced
 
 	withoutLoops, tokensPerRound ratio
 	plain, spent                 times
@@ -29,9 +30,13 @@ func (t *tally) add(answers []answer, variant int) {
 	for _, a := range answers {
 		r := a.Runs[variant]
 		t.count(a, r)
+		if t.failures != nil {
+			t.failures.add(&a, r.Trace)
+		}
 		if r.Times == nil {
 			continue
 		}
+		a.Plain = cmp.Or(r.Plain, a.Plain)
 		tokens := float64(len(a.Tokens))
 		t.plain.add(a.Plain)
 		t.spent.add(r.Times)
@@ -51,6 +56,7 @@ func (t *tally) count(a answer, r rounds) {
 	for i, accepted := range r.Accepted {
 		run.Accepted += accepted
 		run.Drafted += r.Drafted[i]
+		run.RoundsWithDraft += min(r.Drafted[i], 1)
 		for len(run.Histogram) <= accepted {
 			run.Histogram = append(run.Histogram, 0)
 		}
@@ -93,13 +99,14 @@ func (t *tally) finish(timed bool) (Run, estimates) {
 	run.AcceptanceLength, run.Interval = e.length.value, e.length.interval()
 	run.PerPrompt, run.PerPromptInterval = perPrompt.value, perPrompt.interval()
 	run.WithoutLoops = t.withoutLoops.or(float64(min(1, run.Answers-run.Looping)))
+	run.WithDraft = 1 + share(run.Accepted, run.RoundsWithDraft)
 	run.AcceptanceRate = share(run.Accepted, run.Drafted)
 	run.TokensPerRound = t.tokensPerRound.or(1)
 	run.AcceptedPerRound = share(run.Accepted, run.Rounds)
 	run.AcceptedShare = share(run.Accepted, run.Tokens)
 	run.Histogram = append(run.Histogram, make([]int, max(0, 1-len(run.Histogram), run.Block-len(run.Histogram)))...)
 	run.Joint, run.Conditional = byPosition(run.Histogram, run.Rounds)
-	run.Categories = categories(t.prompts, timed)
+	run.Failures = t.failures.finish()
 	if timed {
 		run.Timing = t.timing(e.speedup)
 	}
@@ -117,30 +124,6 @@ func byPosition(histogram []int, rounds int) (joint, conditional []float64) {
 		reached -= stopped
 	}
 	return joint, conditional
-}
-
-// categories are in the order in which they first appear.
-func categories(prompts []figures, timed bool) []Category {
-	if !slices.ContainsFunc(prompts, func(p figures) bool { return p.category != "" }) {
-		return nil
-	}
-	var names []string
-	groups := map[string][]figures{}
-	for _, p := range prompts {
-		if groups[p.category] == nil {
-			names = append(names, p.category)
-		}
-		groups[p.category] = append(groups[p.category], p)
-	}
-	all := make([]Category, len(names))
-	for i, name := range names {
-		e, perPrompt := estimateAll(groups[name])
-		all[i] = Category{name, len(groups[name]), e.length.value, e.length.interval(), perPrompt.value, 0}
-		if timed {
-			all[i].Speedup = e.speedup.value
-		}
-	}
-	return all
 }
 
 func (t *tally) timing(speedup estimate) Timing {

@@ -34,10 +34,14 @@ func TestEachDefinition(t *testing.T) {
 	assert.Equal(t, []int{2, 1, 1, 1, 0}, run.Histogram)
 	assert.InDeltaSlice(t, []float64{0.6, 0.4, 0.2, 0}, run.Joint, 1e-12)
 	assert.InDeltaSlice(t, []float64{0.6, 2.0 / 3, 0.5, 0}, run.Conditional, 1e-12)
-	assert.Equal(t, []Category{{"a", 1, 2, nil, 2, 1.6}, {"b", 1, 3, nil, 3, 3}}, run.Categories)
+	for i, want := range []Category{{Name: "a", Prompts: 1, AcceptanceLength: 2, PerPrompt: 2, Speedup: 1.6}, {Name: "b", Prompts: 1, AcceptanceLength: 3, PerPrompt: 3, Speedup: 3}} {
+		got, _ := newCategory(byCategory(tally.prompts)[i], true)
+		assert.Equal(t, want, got)
+	}
 	assert.Equal(t, &Interval{2, 3}, run.Interval)
 	for name, pair := range map[string][2]float64{
 		"pooled":               {2.2, run.AcceptanceLength},
+		"vLLM":                 {1 + 6.0/4, run.WithDraft},
 		"per prompt":           {2.5, run.PerPrompt},
 		"without loops":        {2, run.WithoutLoops},
 		"rate":                 {0.5, run.AcceptanceRate},

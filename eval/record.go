@@ -16,7 +16,8 @@ import (
 
 // openRecord opens a record, or starts one with the wanted layers. A capture serves as a record that is only
 // read, so that its index stays that of its own job and any number of runs can share it.
-func openRecord(dir string, wanted manifest) (*folder, error) {
+func (p *plan) openRecord(dir string, layers []int) (*folder, error) {
+	wanted := p.manifest(layers, GeneratedAnswers, AllPositions)
 	accept := func(saved *manifest) error {
 		if found := saved.originChanges(&wanted); len(found) > 0 {
 			return fmt.Errorf("the record in %s would not give the live counts: it differs in %s", dir, strings.Join(found, "; "))
@@ -24,10 +25,11 @@ func openRecord(dir string, wanted manifest) (*folder, error) {
 		if saved.Answers != GeneratedAnswers {
 			return fmt.Errorf("the capture in %s has no generated answers, so it cannot be replayed", dir)
 		}
+		p.noteUnchecked(dir, saved.Model)
 		return nil
 	}
 	f := &folder{dir: dir, places: map[string]journal.Place{}}
-	if journal.ReadJSON(f.path(manifestFile), formatVersion, &f.manifest) != nil || f.Job == nil {
+	if f.read(dir) != nil || f.Job == nil {
 		return resumeFolder(dir, wanted, accept)
 	}
 	err := accept(&f.manifest)
@@ -47,8 +49,12 @@ type recording struct {
 
 func (f *folder) startRecording(d *dialogue, t *turn) (r *recording, err error) {
 	if f.Job != nil {
-		return nil, fmt.Errorf("the capture in %s has no answer to %v with these options; "+
-			"give it and the evaluation the same suites, token limit, template and sampling", f.dir, t.turnName)
+		return nil, fmt.Errorf("the capture in %s has no answer to %v with these options; it has %s", f.dir, t.turnName, f.Job.summary())
+	}
+	if f.beforeAdding != nil {
+		if err := f.beforeAdding(); err != nil {
+			return nil, err
+		}
 	}
 	r = &recording{tokens: slices.Clone(t.request.Tokens)}
 	if len(f.Layers) > 0 {
@@ -80,29 +86,34 @@ func (f *folder) finishRecording(r *recording, e capture.Entry) error {
 	return f.add(e)
 }
 
-// states returns layers for every token of a turn that the target ran, which is all but the last.
-// If the record lacks any, one prefill makes them.
-func (f *folder) states(ctx context.Context, model *specdec.Model, t *turn, layers []int) (capture.States, error) {
-	if len(layers) == 0 {
+// states returns the drafters' layers for every token of a turn that the target ran, which is all but the last.
+// If the record lacks any, or has rounded them, one prefill makes them.
+func (r *replayer) states(ctx context.Context, t *turn) (capture.States, error) {
+	if len(r.layers) == 0 {
 		return capture.States{}, nil
 	}
 	ran := t.whole()
 	ran = ran[:len(ran)-1]
-	lacks := func(layer int) bool { return !slices.Contains(f.Layers, layer) }
-	if f.Positions == AllPositions && !slices.ContainsFunc(layers, lacks) {
+	if f := r.record; f != nil && f.has(t) && f.hasExactly(r.layers) {
 		if states, err := f.readStates(t, ran); !errors.Is(err, fs.ErrNotExist) {
 			return states, err
 		}
 	}
-	values := make([]float32, 0, len(ran)*len(layers)*f.Hidden)
-	err := prefill(ctx, model, ran, layers, func(_ int, chunk capture.States) error {
+	values := make([]float32, 0, len(ran)*len(r.layers)*r.text.info.Hidden)
+	err := prefill(ctx, r.model, ran, r.layers, func(_ int, chunk capture.States) error {
 		values = chunk.AppendTo(values)
 		return nil
 	})
 	if err != nil {
 		return capture.States{}, err
 	}
-	return capture.New(layers, f.Hidden, values)
+	return capture.New(r.layers, r.text.info.Hidden, values)
+}
+
+// hasExactly reports whether the files hold some layers for every token, as the model gave them.
+func (m *manifest) hasExactly(layers []int) bool {
+	lacks := func(layer int) bool { return !slices.Contains(m.Layers, layer) }
+	return m.Positions == AllPositions && !m.BF16 && m.Layout == "" && !slices.ContainsFunc(layers, lacks)
 }
 
 func (f *folder) readStates(t *turn, ran []int32) (capture.States, error) {

@@ -59,7 +59,13 @@ func (recordedSequence) Close()             {}
 // answer their requests at one position from one pass. Requests must come in order of position.
 type sharedDrafter struct {
 	draft.Drafter
+	follower
+}
+
+// A follower is a session that reads a recorded text.
+type follower struct {
 	text      *recorded
+	layers    []int
 	session   draft.Session
 	committed int
 }
@@ -75,7 +81,7 @@ func shareSession(drafter draft.Drafter, text *recorded) (_ draft.Drafter, relea
 		return nil, nil, err
 	}
 	if _, ok := session.(draft.Forker); ok {
-		drafter = &sharedDrafter{Drafter: drafter, text: text, session: session}
+		drafter = &sharedDrafter{drafter, follower{text: text, layers: drafter.Info().Layers, session: session}}
 	}
 	return drafter, session.Close, nil
 }
@@ -95,11 +101,11 @@ func (s *sharedDrafter) Propose(ctx context.Context, requests []draft.Request) e
 	return nil
 }
 
-func (s *sharedDrafter) catchUp(position int) error {
+func (s *follower) catchUp(position int) error {
 	if position == s.committed {
 		return nil
 	}
-	states, err := s.text.states.Select(span(s.committed, position), s.Info().Layers)
+	states, err := s.text.states.Select(span(s.committed, position), s.layers)
 	if err != nil {
 		return err
 	}

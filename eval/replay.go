@@ -8,26 +8,29 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/draft"
 )
 
-// A replayer scores every variant against a record of the target's answers.
+// A replayer scores variants against the target's answers.
 type replayer struct {
 	*evaluation
-	record *folder
-	layers []int // that any drafter needs
-	text   recorded
+	contenders []contender
+	record     *folder // nil if it traces a live run
+	layers     []int   // that any drafter needs
+	text       recorded
 	// live has the variants of the drafters that learn, which a record cannot teach.
 	live runners
 }
 
-func (e *evaluation) replay(ctx context.Context, units []unit, keepIn string) (err error) {
-	r := &replayer{evaluation: e, text: recorded{info: e.model.Target.Info()}}
+// newReplayer's live runners must be closed, even after an error.
+func (e *evaluation) newReplayer(ctx context.Context, contenders []contender) (r *replayer, err error) {
+	r = &replayer{evaluation: e, contenders: contenders, text: recorded{info: e.model.Target.Info()}}
 	var learners []contender
-	for _, c := range e.contenders {
-		if learns(c.drafter) && len(units) > 0 {
+	for _, c := range contenders {
+		if learns(c.drafter) {
 			learners = append(learners, c)
 			e.Note(c.variants[0].Draft + " learns from the target as it goes, so each of its settings runs on the model and not on the record")
 		} else if c.drafter != nil {
@@ -36,7 +39,16 @@ func (e *evaluation) replay(ctx context.Context, units []unit, keepIn string) (e
 	}
 	slices.Sort(r.layers)
 	r.layers = slices.Compact(r.layers)
+	r.live, err = e.newRunners(ctx, learners, e.setup.Trace)
+	return r, err
+}
 
+func (e *evaluation) replay(ctx context.Context, units []unit, keepIn string) (err error) {
+	r, err := e.newReplayer(ctx, e.needed(units, everyVariant))
+	defer r.live.close()
+	if err != nil {
+		return err
+	}
 	dir := cmp.Or(keepIn, filepath.Join(e.Out, storeFolder, "record"))
 	if keepIn == "" {
 		// What an interrupted run left may be for other options, which the store allows while it has no result.
@@ -45,16 +57,19 @@ func (e *evaluation) replay(ctx context.Context, units []unit, keepIn string) (e
 		}
 		defer os.RemoveAll(dir)
 	}
-	if r.record, err = openRecord(dir, e.manifest(r.layers, GeneratedAnswers, AllPositions)); err != nil {
+	if r.record, err = e.openRecord(dir, r.layers); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.record.close()) }()
-	r.live, err = e.newRunners(ctx, learners)
-	defer r.live.close()
-	if err != nil {
-		return err
+	if keepIn != "" {
+		r.record.beforeAdding = sync.OnceValue(func() error { return e.remember(dir) })
 	}
-	b := batch{plan: e.plan, folder: r.record, record: true, done: func(d *dialogue) error {
+	if keepIn != "" && r.record.Job == nil && !hasContent(r.record.path(jobFile)) {
+		if err := r.record.beforeAdding(); err != nil {
+			return err
+		}
+	}
+	b := batch{plan: e.plan, folder: r.record, record: true, resume: e.resume, done: func(d *dialogue) error {
 		if keepIn == "" {
 			defer r.record.dropStates(d)
 		}
@@ -67,47 +82,89 @@ func (r *replayer) score(ctx context.Context, d *dialogue) error {
 	if err := r.live.rewind(); err != nil {
 		return err
 	}
-	var answers []answer
+	answers := make([]answer, len(d.turns))
 	for i := range d.turns {
 		t := &d.turns[i]
-		a, err := r.scoreTurn(ctx, d, t)
-		if err != nil {
+		answers[i] = r.newAnswer(d, t)
+		if err := r.complete(ctx, d, t, &answers[i]); err != nil {
 			return fmt.Errorf("%v: %w", t.turnName, err)
 		}
-		answers = append(answers, a)
 	}
 	return r.save(d, answers)
 }
 
-func (r *replayer) scoreTurn(ctx context.Context, d *dialogue, t *turn) (a answer, err error) {
-	r.text.tokens, a = t.whole(), newAnswer(d, t)
-	if slices.Min(t.tokens) < 0 || int(slices.Max(t.tokens)) >= r.text.info.Vocabulary {
-		return a, r.damaged()
-	}
-	if r.text.states, err = r.record.states(ctx, r.model, t, r.layers); err != nil {
-		return a, err
-	}
-	for _, c := range r.contenders {
+// complete gives an answer the counts and traces that it lacks.
+func (r *replayer) complete(ctx context.Context, d *dialogue, t *turn, a *answer) error {
+	for n, c := range r.due(d) {
+		if err := r.prepare(ctx, t, c, n == 0); err != nil {
+			return err
+		}
 		score := r.sweep
 		if learns(c.drafter) {
 			score = r.runOnModel
 		}
 		lanes, err := score(ctx, c, t)
 		if err != nil {
-			return a, err
+			return err
 		}
 		for _, l := range lanes {
 			if !slices.Equal(l.result.Tokens, t.tokens) {
-				return a, r.damaged()
+				return r.damaged()
 			}
-			a.Pieces, a.Runs = l.pieces, append(a.Runs, newRounds(l.variant, l.result.Stats))
+			run := &a.Runs[r.setup.indexOf(l.variant)]
+			if run.isGap() {
+				a.Pieces, *run = l.pieces, newRounds(l.variant, l.result.Stats)
+			}
+			if r.setup.Trace {
+				run.Trace, a.Entropy = newTrace(l, len(t.request.Tokens), l.scores), t.entropy
+				a.spell(run.Trace, r.model.Tokenizer)
+			}
 		}
 	}
-	return a, nil
+	return nil
+}
+
+// due returns the contenders with only the variants that a dialogue lacks.
+func (r *replayer) due(d *dialogue) (due []contender) {
+	for _, c := range r.contenders {
+		c.variants = slices.DeleteFunc(slices.Clone(c.variants), func(v variant) bool { return !slices.Contains(d.lacks, r.setup.indexOf(v)) })
+		if len(c.variants) > 0 {
+			due = append(due, c)
+		}
+	}
+	return due
+}
+
+// rejects reports whether rejection sampling is to be measured on a turn.
+func (c contender) rejects(t *turn) bool {
+	return t.request.Sampling.Temperature > 0 && slices.ContainsFunc(c.variants, func(v variant) bool { return v.Rule == Rejection && !v.Certain })
+}
+
+// prepare finds what a contender needs of the target on a turn: its states, if that is the first, and its chances.
+func (r *replayer) prepare(ctx context.Context, t *turn, c contender, first bool) (err error) {
+	if first {
+		if slices.Min(t.tokens) < 0 || int(slices.Max(t.tokens)) >= r.text.info.Vocabulary {
+			return r.damaged()
+		}
+		r.text.tokens = t.whole()
+		r.text.states, err = r.states(ctx, t)
+	}
+	if err == nil && t.chances == nil && (r.setup.Trace || c.rejects(t)) {
+		err = weigh(ctx, r.model, t)
+	}
+	return err
+}
+
+// source names the file that the answers come from.
+func (r *replayer) source() string {
+	if r.record == nil || len(r.record.places) == 0 {
+		return filepath.Join(r.Out, storeFolder, resultsFile)
+	}
+	return r.record.path(indexFile)
 }
 
 func (r *replayer) damaged() error {
-	return fmt.Errorf("its entry in %s is no answer that the model could give; delete that line", r.record.path(indexFile))
+	return fmt.Errorf("its entry in %s is no answer that the model could give; delete that line", r.source())
 }
 
 // A lane is one setting's way through a recorded answer.
@@ -117,6 +174,9 @@ type lane struct {
 	generation *specdec.Generation
 	pieces     []string
 	result     *specdec.Result
+	// For a trace: its proposals by their anchor's position, and the drafter's scores if it has any.
+	proposals map[int][]draft.Node
+	scores    *scores
 }
 
 // runOnModel decodes a turn at each setting of a drafter that learns.
@@ -125,13 +185,13 @@ func (r *replayer) runOnModel(ctx context.Context, c contender, t *turn) (lanes 
 		if !slices.Contains(c.variants, runner.variant) {
 			continue
 		}
-		l := &lane{variant: runner.variant}
+		l := &lane{variant: runner.variant, proposals: runner.proposals}
 		if l.result, l.pieces, err = runner.run(ctx, t.request); err != nil {
 			return nil, err
 		}
 		if !slices.Equal(l.result.Tokens, t.tokens) {
 			return nil, fmt.Errorf("%w; the plain answer is from %s, which may be out of date",
-				mismatch(l.variant, t.tokens, l.result.Tokens), r.record.path(indexFile))
+				mismatch(l.variant, t.tokens, l.result.Tokens), r.source())
 		}
 		lanes = append(lanes, l)
 	}
@@ -147,6 +207,21 @@ func (r *replayer) sweep(ctx context.Context, c contender, t *turn) ([]*lane, er
 			return nil, err
 		}
 	}
+	var s *scores
+	if drafter != nil && (r.setup.Trace || c.rejects(t)) {
+		var err error
+		if s, err = newScores(drafter, &r.text, t); err != nil {
+			return nil, err
+		}
+	}
+	if s != nil {
+		defer s.session.Close()
+	}
+	if s != nil && r.setup.Trace {
+		if err := s.all(ctx); err != nil {
+			return nil, err
+		}
+	}
 	drafter, release, err := shareSession(drafter, &r.text)
 	if err != nil {
 		return nil, err
@@ -154,7 +229,7 @@ func (r *replayer) sweep(ctx context.Context, c contender, t *turn) ([]*lane, er
 	defer release()
 	var lanes []*lane
 	for _, v := range c.variants {
-		l, err := r.startLane(drafter, v, t)
+		l, err := r.startLane(drafter, v, t, s)
 		if err != nil {
 			return nil, err
 		}
@@ -164,7 +239,8 @@ func (r *replayer) sweep(ctx context.Context, c contender, t *turn) ([]*lane, er
 	return lanes, race(ctx, lanes)
 }
 
-func (r *replayer) startLane(drafter draft.Drafter, v variant, t *turn) (*lane, error) {
+func (r *replayer) startLane(drafter draft.Drafter, v variant, t *turn, s *scores) (*lane, error) {
+	drafter, proposals := r.watch(drafter, v, s, r.setup.Trace)
 	decoder, err := newDecoder(&specdec.Model{Target: &r.text, Tokenizer: r.model.Tokenizer}, drafter)
 	if err != nil {
 		return nil, err
@@ -174,7 +250,7 @@ func (r *replayer) startLane(drafter draft.Drafter, v variant, t *turn) (*lane, 
 	request.Sampling = specdec.Sampling{Temperature: request.Sampling.Temperature, Seed: request.Sampling.Seed}
 	request.Speculation = v.speculation()
 	generation, err := decoder.Start(request)
-	return &lane{variant: v, decoder: decoder, generation: generation}, err
+	return &lane{variant: v, decoder: decoder, generation: generation, proposals: proposals, scores: s}, err
 }
 
 // race always advances the lane that is furthest behind, as a sharedDrafter needs. Among equals the largest

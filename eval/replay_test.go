@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -175,7 +176,7 @@ func TestACaptureServesAsARecordAndStaysAsItIs(t *testing.T) {
 
 	o.Out, o.MaxTokens = t.TempDir(), 41
 	_, err = Evaluate(t.Context(), model, o)
-	assert.ErrorContains(t, err, "has no answer to small, prompt p1 with these options")
+	assert.ErrorContains(t, err, "has no answer to small, prompt p1 with these options; it has 3 prompts of small (greedy, up to 40 tokens)")
 }
 
 func writeGuesses(t *testing.T, record string, guess func(text []int32, anchor int) any) *Guesses {
@@ -221,8 +222,18 @@ func TestGuessesScoreAsTheDrafterThatMadeThem(t *testing.T) {
 	assert.Zero(t, runs[2].Accepted, "a chain takes the tree's first branch, which is wrong")
 	assert.Equal(t, want.Accepted, runs[3].Accepted)
 
+	o.Out, o.Settings = t.TempDir(), nil
+	assert.Equal(t, runs[3].Histogram, evaluate(t, model, o).Runs[1].Histogram, "by default a file's trees are scored whole")
+	o.Out, o.Settings = t.TempDir(), []Setting{{Block: 2}}
+	assert.Contains(t, strings.Join(evaluate(t, model, o).Notes, ""), "holds trees, but without --tree")
+
+	stray := o
+	stray.Drafters = []draft.Drafter{writeGuesses(t, o.Record, func([]int32, int) any { return []int32{1000000} })}
+	_, err := Evaluate(t.Context(), model, stray)
+	assert.ErrorContains(t, err, "line 1 guesses token 1000000, outside the model's vocabulary of 300")
+
 	o.Out, o.Record, o.MaxTokens = t.TempDir(), "", 3
-	_, err := Evaluate(t.Context(), model, o)
+	_, err = Evaluate(t.Context(), model, o)
 	assert.ErrorContains(t, err, "has no line with this text's token_ids")
 	o.Replay = false
 	_, err = Evaluate(t.Context(), model, o)
@@ -235,8 +246,9 @@ func TestBadGuessesAreNamedByLine(t *testing.T) {
 		`{"token_ids":[1],"guesses":[7]}`:                               "must be a list of token ids",
 		`{"token_ids":[1],"guesses":[{"tokens":[1],"parents":[0]}]}`:    "neither -1 nor an earlier guess",
 		`{"token_ids":[1],"guesses":[{"tokens":[1,2],"parents":[-1]}]}`: `as many "parents"`,
-		`{"guesses":[]}`: `it needs "token_ids"`,
-		`{"version":2,"token_ids":[1],"guesses":[]}`: "use a newer specdec",
+		`{"token_ids":[1],"guesses":[[5,-100]]}`:                        "with no padding",
+		`{"guesses":[]}`:                                                `it needs "token_ids"`,
+		`{"version":2,"token_ids":[1],"guesses":[]}`:                    "use a newer specdec",
 	} {
 		_, err := OpenGuesses(writeFile(t, "guesses.jsonl", "\n"+line+"\n"))
 		assert.ErrorContains(t, err, "guesses.jsonl: line 2")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 
 	"github.com/specdec/specdec/internal/journal"
@@ -14,11 +15,22 @@ const (
 	answersFile = "answers.jsonl"
 	csvFile     = "report.csv"
 	htmlFile    = "report.html"
+
+	texFile        = "report.tex"
+	categoriesFile = "categories.csv"
+	positionsFile  = "positions.csv"
+	traceFile      = "trace.jsonl"
+)
+
+// The files that the first release wrote, and those that came later.
+var (
+	firstOutputs = []string{reportFile, answersFile, csvFile, htmlFile}
+	laterOutputs = []string{texFile, categoriesFile, positionsFile, traceFile}
 )
 
 // A Report is an evaluation's figures. report.json holds it, after the models, suites and options behind it.
 type Report struct {
-	// Runs has one Run for each suite, drafter and setting, in that order.
+	// Runs has one Run for each temperature, suite, drafter and setting, in that order.
 	Runs []Run `json:"runs"`
 	// Differences has one for each pair of a suite's runs.
 	Differences []Difference `json:"differences"`
@@ -31,9 +43,11 @@ type Report struct {
 
 // A Run is the figures of one drafter at one setting on one suite.
 type Run struct {
-	Suite string `json:"suite"`
-	Draft string `json:"draft"`
+	Suite       string  `json:"suite"`
+	Temperature float64 `json:"temperature"`
+	Draft       string  `json:"draft"`
 	Setting
+	Drafting
 	// Prompts were answered, in at least one turn. Answers counts turns and samples, and Looping those of
 	// them that end by repeating themselves.
 	Prompts int `json:"prompts"`
@@ -44,8 +58,10 @@ type Run struct {
 	Rounds   int `json:"rounds"`
 	Drafted  int `json:"drafted"`
 	Accepted int `json:"accepted"`
+	// RoundsWithDraft leaves out the rounds in which nothing was guessed.
+	RoundsWithDraft int `json:"rounds_with_draft"`
 
-	// AcceptanceLength is 1 + Accepted/Rounds, pooled, as vLLM, DeepSpec and Spec-Bench have it.
+	// AcceptanceLength is 1 + Accepted/Rounds, pooled, as DeepSpec and Spec-Bench have it.
 	AcceptanceLength float64   `json:"acceptance_length"`
 	Interval         *Interval `json:"acceptance_length_interval"`
 	// PerPrompt is the mean of each answer's own length, as the DFlash benchmark and SPEED-Bench have it.
@@ -53,6 +69,8 @@ type Run struct {
 	PerPromptInterval *Interval `json:"acceptance_length_per_prompt_interval"`
 	// WithoutLoops is AcceptanceLength over the answers that do not loop, and 0 if all do.
 	WithoutLoops float64 `json:"acceptance_length_without_loops"`
+	// WithDraft is 1 + Accepted/RoundsWithDraft, as vLLM has it.
+	WithDraft float64 `json:"acceptance_length_with_draft"`
 	// AcceptanceRate is Accepted/Drafted, as vLLM and llama.cpp have it.
 	AcceptanceRate float64 `json:"acceptance_rate"`
 	// TokensPerRound is the mean of each answer's tokens over its rounds, as SGLang and dflash-mlx have it.
@@ -68,20 +86,11 @@ type Run struct {
 	Joint       []float64  `json:"joint_by_position"`
 	Conditional []float64  `json:"conditional_by_position"`
 	Categories  []Category `json:"categories,omitempty"`
+	// Failures is nil unless the run was traced.
+	Failures *Failures `json:"failures,omitempty"`
 
 	// Timing is zero for a replay.
 	Timing
-}
-
-// A Category is a Run's figures for some of its prompts.
-type Category struct {
-	Name             string    `json:"name"`
-	Prompts          int       `json:"prompts"`
-	AcceptanceLength float64   `json:"acceptance_length"`
-	Interval         *Interval `json:"acceptance_length_interval"`
-	PerPrompt        float64   `json:"acceptance_length_per_prompt"`
-	// Speedup is 0 for a replay.
-	Speedup float64 `json:"speedup,omitempty"`
 }
 
 // Timing compares a live Run with plain decoding of the same answers.
@@ -108,7 +117,7 @@ type Timing struct {
 
 // A Difference is one run's figure minus another's, paired by prompt.
 type Difference struct {
-	// Run and Baseline are indices in Report.Runs, and Baseline is the lower.
+	// Run and Baseline are indices in Report.Runs. In Report.Differences, Baseline is the lower.
 	Run              int       `json:"run"`
 	Baseline         int       `json:"baseline"`
 	AcceptanceLength float64   `json:"acceptance_length"`
@@ -136,6 +145,10 @@ func ReadReport(dir string) (*Report, error) {
 	if len(file.Runs) == 0 || len(file.Runs) != len(file.Suites)*len(file.Variants) {
 		return nil, fmt.Errorf("%s is damaged: it lacks a run for each suite and setting", path)
 	}
+	file.upgrade(file.Suites)
+	for i := range file.Runs {
+		file.Runs[i].Temperature = file.Suites[i/len(file.Variants)].Temperature
+	}
 	file.Report.setup = &file.setup
 	return &file.Report, nil
 }
@@ -148,7 +161,11 @@ func (r *Report) suiteRuns(suite int) (runs []Run, first int) {
 
 func (r *Report) timed() bool { return r.setup.Mode == modeLive }
 
-func (r Run) label() string { return variant{Draft: r.Draft, Setting: r.Setting}.label() }
+func (r Run) variant() variant {
+	return variant{Draft: r.Draft, Setting: r.Setting, Drafting: r.Drafting}
+}
+
+func (r Run) label() string { return r.variant().title() }
 
 // writeReports writes every output of a complete store. report.json comes last, as the sign of a finished run.
 func writeReports(dir string, s *store) (*Report, error) {
@@ -167,6 +184,13 @@ func writeReports(dir string, s *store) (*Report, error) {
 	}
 	write(answersFile, s.writeAnswers)
 	write(csvFile, report.writeCSV)
+	write(categoriesFile, report.writeCategories)
+	write(positionsFile, report.writePositions)
+	write(texFile, report.writeTeX)
+	if s.setup.Trace {
+		write(traceFile, s.writeTrace)
+	}
+	removePlots(dir)
 	for _, p := range plots {
 		write(p.file, func(w io.Writer) error { _, err := w.Write(p.svg); return err })
 	}
@@ -180,16 +204,31 @@ func writeReports(dir string, s *store) (*Report, error) {
 	return report, nil
 }
 
+// removePlots removes those of the folder's last report, whose suites may have had other numbers.
+func removePlots(dir string) {
+	last, err := ReadReport(dir)
+	if err != nil {
+		return
+	}
+	for suite := range last.setup.Suites {
+		for _, kind := range plotKinds {
+			_ = os.Remove(filepath.Join(dir, last.plotFile(suite, kind.topic))) // Most kinds were not drawn.
+		}
+	}
+}
+
 func (s *store) writeAnswers(w io.Writer) (err error) {
-	encoder := journal.NewEncoder(w)
-	for suite := range s.setup.Suites {
-		for _, r := range s.results(suite, &err) {
-			for _, a := range r.Answers {
-				a.Pieces = nil
-				if failed := encoder.Encode(a); failed != nil {
-					return errors.Join(err, failed)
-				}
-			}
+	encoder, swept := journal.NewEncoder(w), isSwept(s.setup.Suites)
+	for suite, a := range s.answers(&err) {
+		a.Pieces, a.Entropy, a.Words = nil, nil, nil
+		for i := range a.Runs {
+			a.Runs[i].Trace = nil
+		}
+		if swept {
+			a.Temperature = &s.setup.Suites[suite].Temperature
+		}
+		if failed := encoder.Encode(a); failed != nil {
+			return errors.Join(err, failed)
 		}
 	}
 	return err

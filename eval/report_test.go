@@ -2,7 +2,9 @@ package eval
 
 import (
 	"encoding/csv"
+	"encoding/json"
 	"encoding/xml"
+	"errors"
 	"flag"
 	"io"
 	"os"
@@ -38,7 +40,7 @@ func TestUsersTextStaysText(t *testing.T) {
 
 	plots, err := filepath.Glob(filepath.Join(o.Out, "*.svg"))
 	require.NoError(t, err)
-	assert.Len(t, plots, 3)
+	assert.Len(t, plots, 2, "one block size makes no plot")
 	for _, plot := range plots {
 		for decoder := xml.NewDecoder(strings.NewReader(readFile(t, plot))); err == nil; {
 			_, err = decoder.Token()
@@ -58,6 +60,31 @@ func TestAnswersAreColouredForEachRun(t *testing.T) {
 	}
 	assert.Equal(t, `<span class="first">a</span>&lt;b&gt;<span class="c0">c</span>d<span class="t1">&amp;</span><span class="t0 c1">f</span>`,
 		string(a.coloured()))
+}
+
+// assertKeeps checks that a JSON text has every member of an earlier one, with the same value.
+func assertKeeps(t *testing.T, earlier, now string) {
+	var trim func(want, got any)
+	trim = func(want, got any) {
+		switch got := got.(type) {
+		case map[string]any:
+			for name, value := range got {
+				if kept, ok := want.(map[string]any)[name]; ok {
+					trim(kept, value)
+				} else {
+					delete(got, name)
+				}
+			}
+		case []any:
+			for i := range min(len(got), len(want.([]any))) {
+				trim(want.([]any)[i], got[i])
+			}
+		}
+	}
+	var want, got any
+	require.NoError(t, errors.Join(json.Unmarshal([]byte(earlier), &want), json.Unmarshal([]byte(now), &got)))
+	trim(want, got)
+	assert.Equal(t, want, got)
 }
 
 var writeSamples = flag.String("samples", "", "write samples of the stored formats to this new folder")
@@ -82,10 +109,12 @@ func TestSamplesOfVersion1StillServe(t *testing.T) {
 	}
 
 	sample := filepath.Join("testdata", "v1", "evaluation")
-	want, err := ReadReport(sample)
+	_, err := ReadReport(sample)
 	require.NoError(t, err)
-	assert.Equal(t, want.Runs, evaluate(t, model, o).Runs, "from the saved results")
-	assert.JSONEq(t, readFile(t, sample, reportFile), readFile(t, o.Out, reportFile))
+	require.NoError(t, os.WriteFile(filepath.Join(o.Out, texFile), []byte("mine"), 0o666))
+	want := evaluate(t, model, o)
+	assert.Equal(t, "mine", readFile(t, o.Out, "earlier-"+texFile))
+	assertKeeps(t, readFile(t, sample, reportFile), readFile(t, o.Out, reportFile))
 	assert.Equal(t, readAnswers(t, sample), readAnswers(t, o.Out))
 	for _, record := range []string{o.Record, captured.Out} {
 		o.Out, o.Record = t.TempDir(), record

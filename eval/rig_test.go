@@ -161,7 +161,7 @@ func readAnswers(tb testing.TB, dir string) []answer {
 		require.NoError(tb, err)
 		a.Plain = nil
 		for i := range a.Runs {
-			a.Runs[i].Times = nil
+			a.Runs[i].Times, a.Runs[i].Plain = nil, nil
 		}
 		answers = append(answers, a)
 	}

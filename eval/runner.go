@@ -12,6 +12,8 @@ type runner struct {
 	variant
 	drafter draft.Drafter
 	decoder *specdec.Decoder
+	// proposals has those of the last request, if it is traced.
+	proposals map[int][]draft.Node
 	// What the drafter remembers: after the warm-up, and within the prompt in hand.
 	warm, current memory
 }
@@ -19,11 +21,13 @@ type runner struct {
 type runners []*runner
 
 // newRunners returns one for each variant of the contenders, warmed up if it is to be. Close them even after an error.
-func (e *evaluation) newRunners(ctx context.Context, contenders []contender) (all runners, err error) {
+func (e *evaluation) newRunners(ctx context.Context, contenders []contender, traced bool) (all runners, err error) {
 	for _, c := range contenders {
 		for _, v := range c.variants {
 			r := &runner{variant: v, drafter: c.drafter}
-			if r.decoder, err = newDecoder(e.model, c.drafter); err != nil {
+			var drafter draft.Drafter
+			drafter, r.proposals = e.watch(c.drafter, v, nil, traced)
+			if r.decoder, err = newDecoder(e.model, drafter); err != nil {
 				return all, err
 			}
 			all = append(all, r)
@@ -56,6 +60,7 @@ func (all runners) close() {
 }
 
 func (r *runner) run(ctx context.Context, request specdec.Request) (result *specdec.Result, pieces []string, err error) {
+	clear(r.proposals)
 	request.Speculation, request.CacheSalt = r.speculation(), r.current.salt
 	result, err = decode(ctx, r.decoder, request, func(chunk specdec.Chunk) error {
 		pieces = appendPieces(pieces, chunk)

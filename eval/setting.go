@@ -17,17 +17,34 @@ type Setting struct {
 	// Controller lets measured times choose the rows in each round, so counts vary from run to run.
 	// It needs a live run, and no Block or Tree.
 	Controller bool `json:"controller"`
+	// Rule matters only at a temperature.
+	Rule Rule `json:"rule"`
 }
 
-// label is not String, which a Run would inherit.
-func (s Setting) label() string {
-	switch {
-	case s.Controller:
-		return "controller"
-	case s.Tree > 0:
-		return fmt.Sprintf("block %d, tree %d", s.Block, s.Tree)
+// Drafting describes a drafter, with the figures of its draft.Info.
+type Drafting struct {
+	// DraftBlock is the block_size at which it ran, and TrainedBlock its own. Both are 0 if it has none.
+	DraftBlock   int `json:"draft_block,omitempty"`
+	TrainedBlock int `json:"trained_block,omitempty"`
+	// LongestChain is the most rows that it fills, anchor included. A greater Block is capped to it.
+	LongestChain int `json:"longest_chain,omitempty"`
+	// Shortlist is the most tokens that it chooses a guess among, or 0 for all.
+	Shortlist int `json:"shortlist,omitempty"`
+}
+
+// label is not String, which a Run would inherit. The remark follows the block.
+func (s Setting) label(remark string) string {
+	label := fmt.Sprintf("block %d%s", s.Block, remark)
+	if s.Controller {
+		label = "controller"
 	}
-	return fmt.Sprintf("block %d", s.Block)
+	if s.Tree > 0 {
+		label += fmt.Sprint(", tree ", s.Tree)
+	}
+	if s.Rule != Shared {
+		label += ", " + s.Rule.String()
+	}
+	return label
 }
 
 func (s Setting) speculation() specdec.Speculation {
@@ -40,6 +57,12 @@ func (s Setting) check(replay bool) error {
 		return invalid("the controller goes by measured times, so it cannot be replayed")
 	case s.Controller && (s.Block != 0 || s.Tree != 0):
 		return invalid("the controller chooses its own block and tree")
+	case s.Rule < Shared || s.Rule > Rejection:
+		return invalid("there is no rule %d", int(s.Rule))
+	case s.Rule == Rejection && !replay:
+		return invalid("the rejection rule is only a measurement, so it needs a replay")
+	case s.Rule == Rejection && s.Tree > 0:
+		return invalid("the rejection rule is defined for chains, and not for a tree of %d", s.Tree)
 	}
 	if err := s.speculation().Check(); err != nil {
 		return optionsError{err}

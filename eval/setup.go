@@ -1,14 +1,22 @@
 package eval
 
 import (
-	"cmp"
 	"fmt"
+	"reflect"
+	"runtime/debug"
 	"slices"
-	"strings"
+
+	"github.com/specdec/specdec"
 )
 
-// formatVersion is the version of report.json, of the saved results and of capture folders.
-const formatVersion = 1
+const (
+	// formatVersion is the version of report.json, trace.jsonl, job.json and plain capture folders.
+	formatVersion = 1
+	// storeVersion is that of the saved results. Version 2 has rules, temperatures by suite, and gaps while it grows.
+	storeVersion = 2
+	// captureVersion is that of a capture folder with anything but plain F32 states.
+	captureVersion = 2
+)
 
 const (
 	modeLive   = "live"
@@ -28,16 +36,42 @@ type setup struct {
 	// Rehearsed is how many prompts of the suites are in the warm-up too.
 	Rehearsed int   `json:"prompts_in_warm_up,omitempty"`
 	Shard     Shard `json:"shard,omitzero"`
+	Trace     bool  `json:"trace,omitempty"`
+	provenance
+}
+
+// provenance says what made the results. It decides none of them.
+type provenance struct {
+	Software string `json:"specdec_version,omitempty"`
+	Command  string `json:"command_line,omitempty"`
+	// Earlier has the other commands that added to them.
+	Earlier []string `json:"other_commands,omitempty"`
+}
+
+// softwareVersion is the tag or commit that go build stamps on this module.
+func softwareVersion() string {
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range append(build.Deps, &build.Main) {
+			if module.Path == reflect.TypeFor[specdec.Model]().PkgPath() && module.Version != "" {
+				return module.Version
+			}
+		}
+	}
+	return "(unknown)"
 }
 
 type modelInfo struct {
 	Name     string `json:"name"`
 	Revision string `json:"revision,omitempty"`
 	Digest   string `json:"digest"`
-	Format   string `json:"format"`
+	// Checksum covers every byte of the weights' files, which Digest only samples.
+	Checksum string `json:"checksum,omitempty"`
+	// Format is what was asked for, and Weights what that gave.
+	Format  string `json:"format"`
+	Weights string `json:"weight_format,omitempty"`
 }
 
-// decoding is what decides the text, besides the model and the prompts.
+// decoding is what decides the text, besides the model and the prompts. Its sampling is the first suite's.
 type decoding struct {
 	Template    templateInfo `json:"template"`
 	Seed        uint64       `json:"seed"`
@@ -55,10 +89,13 @@ type templateInfo struct {
 	Mode     string `json:"mode"` // chat or raw
 	Thinking bool   `json:"thinking"`
 	System   string `json:"system,omitempty"`
+	// Date is set if the template prints one.
+	Date string `json:"date,omitempty"`
 	// Hash is of the tokens of a fixed conversation, so it covers the template and the tokenizer.
 	Hash string `json:"hash"`
 }
 
+// A suiteInfo is a suite at one temperature. A sweep has each suite once for each.
 type suiteInfo struct {
 	Name      string   `json:"name"`
 	Kind      string   `json:"recognised_as,omitempty"`
@@ -68,90 +105,90 @@ type suiteInfo struct {
 	Protocol  Protocol `json:"protocol,omitempty"`
 	MaxTokens int      `json:"max_tokens"`
 	Notes     []string `json:"notes,omitempty"`
+	// These are empty for a warm-up, which follows the suite in hand.
+	Temperature float64 `json:"temperature,omitempty"`
+	Sampling    string  `json:"sampling,omitempty"`
+
+	// prompts is nil in reports, and in what the first release saved.
+	prompts []promptRef
+}
+
+// A promptRef identifies a prompt, so that an evaluation can grow around it.
+type promptRef struct {
+	ID   string `json:"id"`
+	Hash string `json:"hash"`
+}
+
+// upgrade gives the suites the sampling that the first release kept beside them.
+func (d *decoding) upgrade(suites []suiteInfo) {
+	for i := range suites {
+		if suites[i].Sampling == "" {
+			suites[i].Temperature, suites[i].Sampling = d.Temperature, d.Sampling
+		}
+	}
+}
+
+func isSwept(suites []suiteInfo) bool {
+	return slices.ContainsFunc(suites, func(s suiteInfo) bool { return s.Temperature != suites[0].Temperature })
+}
+
+func (s suiteInfo) title(swept bool) string {
+	if swept {
+		return fmt.Sprintf("%s at temperature %g", s.Name, s.Temperature)
+	}
+	return s.Name
+}
+
+func (s *setup) title(suite int) string { return s.Suites[suite].title(isSwept(s.Suites)) }
+
+func (s *setup) indexOfSuite(info suiteInfo) int {
+	return slices.IndexFunc(s.Suites, func(other suiteInfo) bool { return other.Name == info.Name && other.Temperature == info.Temperature })
 }
 
 // A variant is a drafter at a setting.
 type variant struct {
-	Draft  string `json:"draft"`
-	Digest string `json:"digest,omitempty"`
+	Draft    string `json:"draft"`
+	Digest   string `json:"digest,omitempty"`
+	Checksum string `json:"checksum,omitempty"`
 	// Start is cold or warm for a drafter that remembers earlier requests.
 	Start string `json:"start,omitempty"`
 	Setting
+	Drafting
+	// Certain is whether the rejection rule took its guesses as certain, for want of a distribution.
+	Certain bool `json:"guesses_certain,omitempty"`
+	// Branches is whether it is a file of trees.
+	Branches bool `json:"file_of_trees,omitempty"`
 }
 
-func (v variant) label() string { return v.Draft + ", " + v.Setting.label() }
+// label tells a variant from every other, in every release.
+func (v variant) label() string { return v.drafter() + ", " + v.Setting.label("") }
 
-// changes names what differs between two setups, apart from their shards and devices.
-func (s *setup) changes(other *setup) []string {
-	var found changes
-	found.add("the mode", s.Mode, other.Mode)
-	found.model(s.Model, other.Model)
-	found.decoding(s.decoding, other.decoding)
-	found.suites(s.Suites, other.Suites)
-	if !found.add("the number of warm-up suites", len(s.WarmUp), len(other.WarmUp)) {
-		found.suites(s.WarmUp, other.WarmUp)
+// title is the label as readers see it.
+func (v variant) title() string { return v.drafter() + ", " + v.setting() }
+
+func (v variant) drafter() string {
+	if v.DraftBlock != v.TrainedBlock {
+		return fmt.Sprintf("%s at draft block %d", v.Draft, v.DraftBlock)
 	}
-	if !found.add("the drafters or their settings", labels(s.Variants), labels(other.Variants)) {
-		for i, v := range s.Variants {
-			found.add("the weights or options of "+v.Draft, v.Digest, other.Variants[i].Digest)
-			found.add("the start of "+v.Draft, v.Start, other.Variants[i].Start)
-		}
-	}
-	return slices.Compact(found)
+	return v.Draft
 }
 
-func labels(variants []variant) string {
-	names := make([]string, len(variants))
-	for i, v := range variants {
-		names[i] = v.label()
+func (v variant) setting() string {
+	if v.capped() {
+		return v.Setting.label(fmt.Sprintf(" (capped at %d)", v.LongestChain))
 	}
-	return strings.Join(names, " | ")
+	return v.Setting.label("")
 }
 
-// changes lists differences for a message.
-type changes []string
+func (v variant) capped() bool { return v.LongestChain > 0 && v.Block > v.LongestChain }
 
-func (c *changes) add(what string, before, after any) (differs bool) {
-	if fmt.Sprintf("%#v", before) == fmt.Sprintf("%#v", after) {
-		return false
-	}
-	show := func(value any) string { return cmp.Or(fmt.Sprint(value), "none") }
-	*c = append(*c, fmt.Sprintf("%s (%.100s, then %.100s)", what, show(before), show(after)))
-	return true
+func (s *setup) indexOf(v variant) int {
+	label := v.label()
+	return slices.IndexFunc(s.Variants, func(other variant) bool { return other.Setting == v.Setting && other.label() == label })
 }
 
-func (c *changes) model(a, b modelInfo) {
-	c.add("the model's weights", a.Digest, b.Digest)
-	c.add("the model's format", a.Format, b.Format)
-}
-
-func (c *changes) decoding(a, b decoding) {
-	before := len(*c)
-	c.add("the template's mode", a.Template.Mode, b.Template.Mode)
-	c.add("thinking", a.Template.Thinking, b.Template.Thinking)
-	c.add("the system message", a.Template.System, b.Template.System)
-	if len(*c) == before {
-		c.add("the chat template or tokenizer", a.Template.Hash, b.Template.Hash)
-	}
-	c.add("the seed", a.Seed, b.Seed)
-	c.add("the samples", a.Samples, b.Samples)
-	c.add("the sampling", a.Sampling, b.Sampling)
-	c.add("the stop strings", fmt.Sprintf("%q", a.Stop), fmt.Sprintf("%q", b.Stop))
-}
-
-func (c *changes) suites(a, b []suiteInfo) {
-	if c.add("the number of suites", len(a), len(b)) {
-		return
-	}
-	for i := range a {
-		name := a[i].Name
-		_ = c.add("the suite", name, b[i].Name) ||
-			c.add("the number of prompts in "+name, a[i].Prompts, b[i].Prompts) ||
-			c.add("the prompts of "+name, a[i].Hash, b[i].Hash)
-		c.add("the protocol of "+name, a[i].Protocol, b[i].Protocol)
-		c.add("the most tokens for "+name, a[i].MaxTokens, b[i].MaxTokens)
-	}
-}
+// traces reports whether a variant's rounds are traced. A controller's cannot be replayed.
+func (s *setup) traces(v variant) bool { return s.Trace && !v.Controller }
 
 // A unit is one sample of one prompt, with all its turns: what is run and saved at once.
 type unit struct {

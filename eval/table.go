@@ -13,7 +13,7 @@ import (
 // listedItems is how much of a long list a terminal shows.
 const listedItems = 10
 
-// A table is shown in the terminal and in report.html.
+// A table is shown in the terminal, report.html and report.tex.
 type table struct {
 	Header []string
 	Rows   [][]string
@@ -33,8 +33,8 @@ func figure(title, format string, of func(Run) float64) column {
 
 func (r *Report) table(suite int, columns []column) table {
 	columns = append([]column{
-		{"drafter", func(_ int, run Run) string { return printable(run.Draft) }},
-		{"setting", func(_ int, run Run) string { return run.Setting.label() }},
+		{"drafter", func(_ int, run Run) string { return printable(run.variant().drafter()) }},
+		{"setting", func(_ int, run Run) string { return run.variant().setting() }},
 	}, columns...)
 	runs, first := r.suiteRuns(suite)
 	t := table{Rows: make([][]string, len(runs)), Labels: 2}
@@ -45,6 +45,58 @@ func (r *Report) table(suite int, columns []column) table {
 		}
 	}
 	return t
+}
+
+// A topic is the columns of a table, and a detail the table.
+type topic struct {
+	title   string
+	columns []column
+}
+
+type detail struct {
+	Title string
+	Table table
+}
+
+// filledTables leaves out the columns, rows and tables that have no figure.
+func (r *Report) filledTables(suite int, topics []topic) (details []detail) {
+	runs, first := r.suiteRuns(suite)
+	for _, topic := range topics {
+		t := r.table(suite, slices.DeleteFunc(topic.columns, func(c column) bool {
+			return !slices.ContainsFunc(span(0, len(runs)), func(i int) bool { return c.cell(first+i, runs[i]) != "" })
+		}))
+		if t.Rows = slices.DeleteFunc(t.Rows, func(row []string) bool { return strings.Join(row[t.Labels:], "") == "" }); len(t.Rows) > 0 {
+			details = append(details, detail{topic.title, t})
+		}
+	}
+	return details
+}
+
+// appendFigures adds the columns of a table with the same rows.
+func (t *table) appendFigures(other table) {
+	t.Header = append(t.Header, other.Header[other.Labels:]...)
+	for i, row := range other.Rows {
+		t.Rows[i] = append(t.Rows[i], row[other.Labels:]...)
+	}
+}
+
+// split cuts a table into parts with at most so many columns of figures and rows. Each part repeats the names.
+func (t table) split(columns, rows int) (parts []table) {
+	figures := len(t.Header) - t.Labels
+	count := max(1, (figures+columns-1)/columns)
+	for n := range count {
+		cut := func(row []string) []string {
+			return slices.Concat(row[:t.Labels], row[t.Labels+(n*figures+count-1)/count:t.Labels+((n+1)*figures+count-1)/count])
+		}
+		for chunk := range slices.Chunk(t.Rows, rows) {
+			part := table{Header: cut(t.Header), Labels: t.Labels}
+			for _, row := range chunk {
+				part.Rows = append(part.Rows, cut(row))
+			}
+			parts = append(parts, part)
+		}
+	}
+	return parts
 }
 
 // acceptanceTable leads with the average of the suite's protocol.
@@ -69,8 +121,8 @@ func (r *Report) acceptanceTable(suite int) table {
 			if index == best {
 				return "best"
 			}
-			gap, interval := r.gap(index, best)
-			return withInterval("%+.2f", gap, interval)
+			gap := r.gap(index, best)
+			return withInterval("%+.2f", gap.AcceptanceLength, gap.Interval)
 		}})
 	}
 	return r.table(suite, columns)
@@ -118,9 +170,9 @@ func (r *Report) WriteTable(w io.Writer) error {
 		return invalid("the report lacks the runs that its evaluation gave it")
 	}
 	var text strings.Builder
-	for suite, info := range r.setup.Suites {
+	for suite := range r.setup.Suites {
 		runs, _ := r.suiteRuns(suite)
-		fmt.Fprintf(&text, "%s: %s\n\n", printable(info.Name), r.suiteCaption(suite))
+		fmt.Fprintf(&text, "%s: %s\n\n", printable(r.setup.title(suite)), r.suiteCaption(suite))
 		if runs[0].Answers == 0 {
 			continue
 		}
@@ -128,6 +180,26 @@ func (r *Report) WriteTable(w io.Writer) error {
 		if r.timed() {
 			r.speedTable(suite).writeText(&text)
 		}
+		if t := r.categoryTable(suite, shownCategories); len(t.Rows) > 0 {
+			t.writeText(&text)
+		}
+		if more := len(runs[0].Categories) - shownCategories; more > 0 {
+			fmt.Fprintf(&text, "  %d more categories are in %s.\n\n", more, categoriesFile)
+		}
+		for _, d := range r.failureTables(suite) {
+			fmt.Fprintf(&text, "  %s:\n", d.Title)
+			d.Table.writeText(&text)
+		}
+	}
+	var facts []string
+	for _, fact := range r.setup.facts() {
+		if slices.Contains([]string{"Weights", "Sampling", "Rule", "specdec"}, fact[0]) {
+			facts = append(facts, fact[0]+": "+printable(fact[1]))
+		}
+	}
+	fmt.Fprintf(&text, "%s.\n", strings.Join(facts, ". "))
+	if r.setup.Command != "" {
+		fmt.Fprintf(&text, "Command: %s\n", printable(r.setup.Command))
 	}
 	text.WriteString("Brackets are 95% bootstrap intervals over prompts.\n")
 	for _, note := range r.Notes {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/adapt"
@@ -20,6 +21,7 @@ type adaptCmd struct {
 	Tokens int        `default:"${adaptTokens}" help:"How many tokens to fit on. More give a better drafter."`
 	Suite  []string   `sep:"none" placeholder:"FILE" help:"Prompts like those that you will send, in any form that eval reads. May be repeated. Built-in prompts follow them."`
 	Field  string     `placeholder:"NAME" help:"The field or column that holds the prompt, where that is in doubt."`
+	Date   time.Time  `format:"2006-01-02" placeholder:"YYYY-MM-DD" help:"The date for a chat template that prints one. The default is 2024-07-26."`
 	JSON   bool       `name:"json" help:"Print one object."`
 	Model  modelFlags `embed:""`
 }
@@ -57,7 +59,7 @@ func (a *adaptCmd) Run(ctx context.Context, c *console) error {
 	defer model.Close()
 	p := &progress{console: c, unit: "tokens"}
 	report, err := adapt.Run(ctx, model.Model, adapt.Options{
-		Out: a.Out, From: a.From, Donor: a.Donor, Tokens: a.Tokens, Prompts: prompts, Threads: a.Model.Threads,
+		Out: a.Out, From: a.From, Donor: a.Donor, Tokens: a.Tokens, Prompts: prompts, Date: a.Date, Threads: a.Model.Threads,
 		Progress: p.update, Note: p.note, Download: c.downloads(),
 	})
 	p.clear()

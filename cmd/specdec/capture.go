@@ -15,6 +15,10 @@ type captureCmd struct {
 	Layers    string   `required:"" placeholder:"1,9" help:"Layers, counting from 0, or all. A layer's state is its output, before the final norm."`
 	Answers   string   `default:"none" enum:"none,given,generated" help:"What follows each prompt: none, given (the suite's) or generated."`
 	Positions string   `default:"all" enum:"all,last,prompt,answer" help:"The tokens to keep: all, last, prompt or answer."`
+	DType     string   `name:"dtype" default:"" enum:",f32,bf16" placeholder:"TYPE" help:"f32 or bf16. The default is f32, and bf16 in a trainer's layout."`
+	Final     bool     `help:"Add each token's final state, after the last norm."`
+	LossMask  bool     `help:"Add a mask that is 1 for the answer's tokens."`
+	Layout    string   `default:"" enum:",speculators,specforge" placeholder:"TRAINER" help:"Write the files that speculators or specforge trains from."`
 	JSON      bool     `name:"json" help:"Print the counts of files and tokens, and the skipped prompts."`
 	Job       jobFlags `embed:""`
 }
@@ -25,7 +29,8 @@ them in index.jsonl. The size is stated first, and the same command resumes afte
 
 Examples:
   specdec capture --suite prompts.txt --layers 1,9 --out states
-  specdec capture --suite gsm8k.jsonl --layers all --answers given --positions last --out probes`
+  specdec capture --suite gsm8k.jsonl --layers all --answers given --positions last --out probes
+  specdec capture --suite train.parquet --layers 1,15,28 --answers generated --layout speculators --out data`
 }
 
 func (cc *captureCmd) Validate() error {
@@ -56,6 +61,9 @@ func parseLayers(list string, count int) ([]int, error) {
 
 func (cc *captureCmd) Run(ctx context.Context, c *console) error {
 	job, progress, err := cc.Job.job(c, cc.Out)
+	if err == nil {
+		err = cc.Job.orBuiltIn(c, &job)
+	}
 	if err != nil {
 		return evalError(err)
 	}
@@ -64,7 +72,10 @@ func (cc *captureCmd) Run(ctx context.Context, c *console) error {
 		return err
 	}
 	defer model.Close()
-	options := eval.CaptureOptions{Job: job, Answers: eval.Answers(cc.Answers), Positions: eval.Positions(cc.Positions)}
+	options := eval.CaptureOptions{
+		Job: job, Answers: eval.Answers(cc.Answers), Positions: eval.Positions(cc.Positions),
+		BF16: cc.DType == "bf16" || cc.DType == "" && cc.Layout != "", Final: cc.Final, LossMask: cc.LossMask, Layout: eval.Layout(cc.Layout),
+	}
 	if options.Layers, err = parseLayers(cc.Layers, model.Target.Info().Layers); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -13,19 +14,34 @@ import (
 
 // jobFlags are those that eval and capture share.
 type jobFlags struct {
-	Suite     []string      `group:"Suites" sep:"none" placeholder:"FILE" help:"JSON Lines, JSON, CSV, TSV or a prompt a line, gzipped or not. May be repeated. The default is 20 built-in prompts."`
-	Field     string        `group:"Suites" placeholder:"NAME" help:"The field or column that holds the prompt, where that is in doubt."`
-	Limit     int           `group:"Suites" placeholder:"N" help:"Use N prompts of each suite."`
-	Protocol  string        `group:"Suites" default:"" enum:",dflash,spec-bench" placeholder:"NAME" help:"Take the subset, length and averaging of dflash or spec-bench."`
-	NoWrapper bool          `group:"Suites" help:"Leave out the DFlash benchmark's wrappers for GSM8K, MATH-500 and HumanEval."`
-	Shard     string        `group:"Suites" placeholder:"I/N" help:"Run share I of N, counting from 1."`
-	MaxTokens *int          `group:"Sampling" placeholder:"N" help:"The most tokens in an answer. The default is 256, or the protocol's."`
-	Samples   int           `group:"Sampling" default:"1" help:"Answers to each prompt, each with its own seed."`
-	Batch     int           `group:"Model" default:"16" help:"Answers generated at once where nothing is timed."`
-	Sampling  samplingFlags `embed:""`
-	Template  promptFlags   `embed:""`
-	Model     modelFlags    `embed:""`
+	Suites    suiteFlags  `embed:""`
+	Shard     string      `group:"Suites" placeholder:"I/N" help:"Run share I of N, counting from 1."`
+	MaxTokens *int        `group:"Sampling" placeholder:"N" help:"The most tokens in an answer. The default is 256, or the protocol's."`
+	Samples   int         `group:"Sampling" default:"1" help:"Answers to each prompt, each with its own seed."`
+	Batch     int         `group:"Model" default:"16" help:"Answers generated at once where nothing is timed."`
+	Sampling  sweepFlags  `embed:""`
+	Template  promptFlags `embed:""`
+	Date      time.Time   `group:"Prompt" format:"2006-01-02" placeholder:"YYYY-MM-DD" help:"The date for a chat template that prints one. The default is 2024-07-26."`
+	Model     modelFlags  `embed:""`
 }
+
+// sweepFlags are samplingFlags with any number of temperatures.
+type sweepFlags struct {
+	Source      samplingSource `group:"Sampling" name:"sampling" placeholder:"model" help:"As for generate."`
+	Temperature []float64      `group:"Sampling" placeholder:"T" help:"Answer every prompt at each of these. The default is 0, which is greedy."`
+	TopK        int            `group:"Sampling" placeholder:"K" help:"As for generate."`
+	TopP        float64        `group:"Sampling" default:"1" help:"As for generate."`
+	MinP        float64        `group:"Sampling" placeholder:"P" help:"As for generate."`
+	Seed        uint64         `group:"Sampling" default:"0" help:"Each prompt, turn and sample derives its own seed from this."`
+	Stop        []string       `group:"Sampling" sep:"none" placeholder:"TEXT" help:"End an answer before this text. May be repeated."`
+}
+
+// hottest is the flags at their highest temperature.
+func (f *sweepFlags) hottest() *samplingFlags {
+	return &samplingFlags{Source: f.Source, Temperature: slices.Max(orZero(f.Temperature)), TopK: f.TopK, TopP: f.TopP, MinP: f.MinP, Seed: f.Seed}
+}
+
+func (f *sweepFlags) Validate() error { return f.hottest().Validate() }
 
 func (f *jobFlags) Validate() error {
 	switch {
@@ -34,26 +50,26 @@ func (f *jobFlags) Validate() error {
 	case f.Samples < 1 || f.Batch < 1:
 		return errors.New("--samples and --batch must be 1 or more")
 	}
-	for _, path := range f.Suite {
-		if path == "" {
-			return errors.New("--suite is empty")
-		}
-	}
 	return nil
 }
 
-// job reads the suites, so that a fault in one shows before a model loads.
+// job reads the suites that are named, so that a fault in one shows before a model loads.
 func (f *jobFlags) job(c *console, out string) (job eval.Job, p *progress, err error) {
 	p = &progress{console: c, unit: "prompts"}
-	if f.Samples > 1 {
+	if f.Samples > 1 || len(f.Sampling.Temperature) > 1 {
 		p.unit = "samples"
 	}
 	job = eval.Job{
-		Out: out, Raw: f.Template.Raw, System: f.Template.System, Thinking: f.Template.Thinking,
-		Stop: f.Sampling.Stop, Sampling: f.Sampling.sampling(), Samples: f.Samples, Batch: f.Batch,
+		Out: out, Raw: f.Template.Raw, System: f.Template.System, Thinking: f.Template.Thinking, Date: f.Date,
+		Stop: f.Sampling.Stop, Sampling: f.Sampling.hottest().sampling(), Samples: f.Samples, Batch: f.Batch,
 		Progress: p.update, Note: p.note,
 	}
-	f.Sampling.noteIgnored(c)
+	for _, temperature := range f.Sampling.Temperature {
+		if !slices.Contains(job.Temperatures, temperature) {
+			job.Temperatures = append(job.Temperatures, temperature)
+		}
+	}
+	f.Sampling.hottest().noteIgnored(c)
 	if f.MaxTokens != nil {
 		job.MaxTokens = *f.MaxTokens
 	}
@@ -62,8 +78,16 @@ func (f *jobFlags) job(c *console, out string) (job eval.Job, p *progress, err e
 			return job, p, err
 		}
 	}
-	job.Suites, err = f.readSuites(orZero(f.Suite), eval.SuiteOptions{Field: f.Field, Limit: f.Limit, Protocol: eval.Protocol(f.Protocol)})
+	job.Suites, err = f.Suites.read(c, f.Suites.Suite, f.Suites.options())
 	return job, p, err
+}
+
+// orBuiltIn gives a job without suites the built-in one.
+func (f *jobFlags) orBuiltIn(c *console, job *eval.Job) (err error) {
+	if len(job.Suites) == 0 {
+		job.Suites, err = f.Suites.read(c, []string{""}, f.Suites.options())
+	}
+	return err
 }
 
 // open loads the model, and gives the job the model's sampling if the flags ask for it.
@@ -76,20 +100,6 @@ func (f *jobFlags) open(ctx context.Context, c *console, job *eval.Job) (*loaded
 		return nil, errors.Join(err, model.Close())
 	}
 	return model, nil
-}
-
-func (f *jobFlags) readSuites(paths []string, options eval.SuiteOptions) (suites []eval.Suite, err error) {
-	for _, path := range paths {
-		suite, err := eval.ReadSuite(path, options)
-		if err != nil {
-			return nil, err
-		}
-		if f.NoWrapper {
-			suite.Wrapper = ""
-		}
-		suites = append(suites, suite)
-	}
-	return suites, nil
 }
 
 // logInterval is the least time between two lines of progress in a log.

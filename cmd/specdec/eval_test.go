@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -129,4 +130,62 @@ func TestEvalSaysWhatGreedyDecodingIgnores(t *testing.T) {
 	o := overTinySuite(t.Context(), "eval", "--replay", "--seed", "7", "--samples", "2")
 	assert.Contains(t, o.stderr, "--seed have no effect")
 	assert.Contains(t, o.stdout, "2 samples are all the same text")
+}
+
+func runsOf(t *testing.T, o outcome) []map[string]any {
+	require.Zero(t, o.code, o.stderr)
+	var report struct{ Runs []map[string]any }
+	require.NoError(t, json.Unmarshal([]byte(o.stdout), &report))
+	return report.Runs
+}
+
+func TestRepeatedFlagsSweepOrSaySo(t *testing.T) {
+	o := overTinySuite(t.Context(), "eval", "--json", "--draft", "ngram", "--temperature", "0,0.6", "--temperature", "1",
+		"--rule", "argmax", "--rule", "rejection", "--seed", "1", "--seed", "2", "--system", "It's me")
+	runs := runsOf(t, o)
+	require.Len(t, runs, 6)
+	assert.Equal(t, []any{0.6, "rejection"}, []any{runs[3]["temperature"], runs[3]["rule"]})
+	assert.Contains(t, o.stderr, "--seed is given 2 times")
+	assert.Contains(t, o.stderr, "the limit of 3 leaves out")
+	assert.Contains(t, o.stdout, `--seed 2 --system 'It'\\''s me'"`)
+}
+
+func TestADraftBlockIsTheDraftersOwnBlockSize(t *testing.T) {
+	const drafter = "../../draft/dflash/testdata/zlab"
+	edited := t.TempDir()
+	require.NoError(t, os.CopyFS(edited, os.DirFS(drafter)))
+	config, err := os.ReadFile(filepath.Join(edited, "config.json"))
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(edited, "config.json"), regexp.MustCompile(`"block_size": *\d+`).ReplaceAll(config, []byte(`"block_size": 11`)), 0o666))
+
+	common := []string{"--replay", "--json", "--trace", "--temperature", "5"}
+	want := runsOf(t, overTinySuite(t.Context(), "eval", append(common, "--draft", edited)...))[0]
+	runs := runsOf(t, overTinySuite(t.Context(), "eval", append(common, "--draft", drafter, "--draft", "ngram", "--draft-block", "3,11")...))
+	require.Len(t, runs, 3)
+	assert.Equal(t, []any{3.0, 3.0, 11.0, "ngram"}, []any{runs[0]["block"], runs[0]["draft_block"], runs[1]["block"], runs[2]["draft"]})
+	assert.Equal(t, want["failures"], runs[1]["failures"])
+	assert.Equal(t, exitUsage, overTinySuite(t.Context(), "eval", "--draft", "ngram", "--draft-block", "4").code)
+}
+
+func TestARecordOrCaptureRemembersItsJob(t *testing.T) {
+	suite, record, captured := filepath.Join(t.TempDir(), "own.txt"), t.TempDir(), t.TempDir()
+	require.NoError(t, os.WriteFile(suite, []byte("one\ntwo\nthree\nfour\n"), 0o600))
+	job := []string{"--suite", suite, "--temperature", "2", "--seed", "4", "--system", "Hi"}
+	want := runsOf(t, overTinySuite(t.Context(), "eval", append(job, "--json", "--draft", "ngram", "--record", record)...))
+	require.Zero(t, overTinySuite(t.Context(), "capture", append(job, "--layers", "1", "--answers", "generated", "--dtype", "bf16", "--out", captured)...).code)
+	require.NoError(t, os.Rename(suite, suite+".gz"))
+	again := func(arguments ...string) []map[string]any {
+		return runsOf(t, execute(t.Context(), "", append([]string{"eval", "--model", fixture.Dir("qwen3"), "--device", "cpu", "--json", "--draft", "ngram"}, arguments...)...))
+	}
+	assert.Equal(t, 1.0, again("--record", record, "--limit", "1")[0]["prompts"])
+	assert.Equal(t, want, again("--record", record))
+	assert.Equal(t, want, again("--record", captured))
+	assert.Equal(t, want, again("--record", captured, "--suite", suite+".gz"))
+}
+
+func TestPromptsPrintsWhatIsRead(t *testing.T) {
+	suite := filepath.Join(t.TempDir(), "s.csv")
+	require.NoError(t, os.WriteFile(suite, []byte("a,b\nx,y\n"), 0o600))
+	o := execute(t.Context(), "", "prompts", "--suite", suite, "--prompt-template", `{a}\n{b} \\neq`)
+	assert.JSONEq(t, `{"suite":"s","id":"1","turns":["x\ny \\neq"]}`, o.stdout, o.stderr)
 }

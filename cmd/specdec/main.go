@@ -31,6 +31,7 @@ type commands struct {
 	Adapt    adaptCmd    `cmd:"" help:"Make a drafter for a model that has none, from another model's."`
 	Capture  captureCmd  `cmd:"" help:"Save hidden states for a suite of prompts."`
 	Eval     evalCmd     `cmd:"" help:"Compare drafters over suites of prompts."`
+	Prompts  promptsCmd  `cmd:"" help:"Print the prompts of a suite as they are read."`
 	Merge    mergeCmd    `cmd:"" help:"Join the shards of an evaluation."`
 	Compare  compareCmd  `cmd:"" help:"Fail if acceptance fell or tokens changed between two evaluations."`
 	Bench    benchCmd    `cmd:"" help:"Time passes by their rows, beside the memory bandwidth."`
@@ -91,6 +92,7 @@ func run(ctx context.Context, arguments []string, c *console) int {
 	case err != nil:
 		err = usageError("%w (%s)", err, advice(arguments[0], err))
 	default:
+		noteRepeats(c, command)
 		err = command.Run()
 	}
 	if err == nil {

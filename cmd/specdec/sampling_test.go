@@ -43,7 +43,7 @@ func TestEvalAndCaptureSampleAsTheModelSays(t *testing.T) {
 	for command, own := range map[string]string{"eval": "--replay --draft ngram", "capture": "--layers 0 --answers generated"} {
 		common := own + " --model " + model + " --out " + t.TempDir()
 		// A run resumes in a folder only with the sampling that began it.
-		for i, flags := range []string{"--sampling model", "--temperature 1.5 --top-k 7", ""} {
+		for i, flags := range []string{"--sampling model", "--temperature 1.5 --top-k 7", "--temperature 1.5"} {
 			o := overTinySuite(t.Context(), command, strings.Fields(common+" "+flags)...)
 			require.Equal(t, i < 2, o.code == 0, "%s %s: %s", command, flags, o.stderr)
 		}

@@ -90,3 +90,11 @@ func dateField(t time.Time, letter byte) (text string, width int, pad string) {
 	}
 	return "", 0, ""
 }
+
+// FixedDate is the day that runs which must repeat show a template. Llama 3.1's has it as its default.
+func FixedDate() time.Time { return time.Date(2024, time.July, 26, 0, 0, 0, 0, time.UTC) }
+
+// Dated returns the variables that make a template print a day, whether it reads the clock or date_string.
+func Dated(day time.Time) map[string]any {
+	return map[string]any{DateVariable: day.Format(time.RFC3339), "date_string": day.Format("02 Jan 2006")}
+}

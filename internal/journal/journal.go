@@ -26,6 +26,8 @@ type Place struct {
 type Line[T any] struct {
 	Value T
 	Place Place
+	// Number counts from 1.
+	Number int
 }
 
 // A Log is a file with one T a line. A last line that a kill cut short does not count.
@@ -73,7 +75,7 @@ func (l *Log[T]) scan(visit func(Line[T]) error) error {
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		line := Line[T]{Place: Place{l.end, len(text)}}
+		line := Line[T]{Place: Place{l.end, len(text)}, Number: number}
 		l.end += int64(len(text))
 		if len(trim(text)) == 0 {
 			continue

@@ -29,6 +29,8 @@ const (
 type Chart struct {
 	Title, XLabel, YLabel string
 	Series                []Series
+	// Diagonal makes both axes of Lines shares, and shows where they are equal.
+	Diagonal bool
 }
 
 // A Series is a named set of points. Its index in the Chart decides its colour.
@@ -61,7 +63,10 @@ func (c Chart) Lines() ([]byte, error) {
 	}
 	middle := (places[0] + places[len(places)-1]) / 2
 	p.X.Min, p.X.Max = middle-0.56*span, middle+0.56*span
-	if len(places) <= mostTicks {
+	if c.Diagonal {
+		p.Add(&plotter.Line{XYs: plotter.XYs{{}, {X: 1, Y: 1}}, LineStyle: draw.LineStyle{Color: color.Gray{Y: 120}, Width: 0.8, Dashes: []vg.Length{3, 3}}})
+		p.X.Min, p.X.Max = 0, 1.02
+	} else if len(places) <= mostTicks {
 		p.X.Tick.Marker = ticks(places, func(at float64) string { return fmt.Sprint(at) })
 	}
 	p.Y.Min, p.Y.Max = 0, max(1, 1.04*p.Y.Max)
