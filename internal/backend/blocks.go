@@ -33,8 +33,11 @@ func NewBlockRow(p Packing, q weight.Quantizer, cols int) *BlockRow {
 // Encode keeps a stored row's own levels if the packing holds them, and otherwise rounds its values.
 func (r *BlockRow) Encode(from weight.Encoding, stored []byte) {
 	levels := r.Levels[:len(r.values)]
-	if r.packing.KeepsLevels(from) {
+	if r.packing.suits(from) {
 		from.Unpack(levels, r.groups, stored)
+		if !r.packing.KeepsLevels(from) {
+			r.mergeGroups(levels)
+		}
 		r.keepTerms()
 	} else {
 		from.Decode(r.values[:r.cols], stored)
@@ -63,19 +66,20 @@ func (r *BlockRow) keepTerms() {
 	}
 }
 
-func (r *BlockRow) round(levels []byte) {
+func (r *BlockRow) mergeGroups(levels []byte) {
 	const size = weight.BlockValues
-	switch r.packing {
-	case Float8:
-		scale := weight.QuantizeE4M3(levels, r.values)
-		for i := range r.Terms {
-			r.Terms[i] = scale
-		}
-	case Bits4Min:
-		for b := range len(levels) / size {
-			r.Terms[2*b], r.Terms[2*b+1] = weight.QuantizeRange(levels[b*size:], (*[size]float32)(r.values[b*size:]))
-		}
-	default:
+	for b := range len(levels) / size {
+		r.groups[2*b] = weight.MergeGroups((*[size]byte)(levels[b*size:]), (*[2]weight.Group)(r.groups[2*b:]))
+	}
+}
+
+func (r *BlockRow) round(levels []byte) {
+	if r.packing != Float8 {
 		r.quantizer.Quantize(levels, r.Terms, r.values)
+		return
+	}
+	scale := weight.QuantizeE4M3(levels, r.values)
+	for i := range r.Terms {
+		r.Terms[i] = scale
 	}
 }

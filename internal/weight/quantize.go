@@ -2,7 +2,6 @@ package weight
 
 import (
 	"math"
-	"slices"
 )
 
 // A Quantizer rounds blocks of values to levels with a float16 scale. A value is scale·(level − 2^(Bits−1)).
@@ -77,23 +76,48 @@ func roundBlock(dst *[BlockValues]byte, block *[BlockValues]float32, scale float
 	return lost
 }
 
-// QuantizeRange rounds a block to 16 levels. A value is scale·level + minimum. Of the steps that span the block, it
-// takes the one with the least squared error, which for weights that are already on a grid may be much less.
-func QuantizeRange(levels []byte, block *[BlockValues]float32) (scale, minimum float32) {
-	const tries = 12
-	minimum = slices.Min(block[:])
-	span, best := slices.Max(block[:])-minimum, float32(0)
-	var shifted [BlockValues]float32
-	var tried [BlockValues]byte
-	for i := range tries {
-		step := span / (15 - float32(i)/4)
-		for k, v := range block {
-			shifted[k] = v - minimum - float32(8*step)
+// MergeGroups rounds a block of 2-bit levels in two groups to 4-bit levels in one, in place. The block has at most
+// eight different weights, so it is cheap to try several steps that span them, and keep the one with the least error.
+func MergeGroups(levels *[BlockValues]byte, halves *[2]Group) Group {
+	const tries, magic = 12, 3 << 22 // Adding and subtracting that rounds a small number.
+	var counts [8]int32
+	for i, level := range levels {
+		counts[i/GroupValues*4+int(level&3)]++
+	}
+	var values, shares [8]float32
+	least, most := float32(math.Inf(1)), float32(math.Inf(-1))
+	for i, count := range counts {
+		g := halves[i/4]
+		values[i], shares[i] = float32(g.Scale*float32(i%4))+g.Minimum, float32(count)
+		if count > 0 && values[i] < least {
+			least = values[i]
 		}
-		if lost := roundBlock(&tried, &shifted, step, 8); i == 0 || lost < best {
-			scale, best = step, lost
-			copy(levels, tried[:])
+		if count > 0 && values[i] > most {
+			most = values[i]
 		}
 	}
-	return scale, minimum
+	span := most - least
+	for i := range values {
+		values[i] = (values[i] - least) / max(span, 0x1p-60)
+	}
+	steps, best := float32(15), float32(math.Inf(1))
+	for try := range tries {
+		n, lost := 15-float32(try)/4, float32(0)
+		for i, value := range values {
+			x := float32(value * n)
+			x -= float32(x+magic) - magic
+			lost += float32(shares[i] * x * x)
+		}
+		if lost /= n * n; lost < best {
+			steps, best = n, lost
+		}
+	}
+	var merged [8]byte
+	for i, value := range values {
+		merged[i] = byte(math.Float32bits(float32(value*steps)+magic)) & 15
+	}
+	for i, level := range levels {
+		levels[i] = merged[i/GroupValues*4+int(level&3)]
+	}
+	return Group{Scale: span/steps + 0*(halves[0].Scale+halves[0].Minimum), Minimum: least} // Damage stays NaN.
 }
