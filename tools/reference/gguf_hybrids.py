@@ -63,7 +63,9 @@ def original(folder: Path, model_type: str, settings: dict[str, Any]) -> dict[st
         shutil.copy(path, folder)
     shapes = {name: t.shape for name, t in load_file(folder / "model.safetensors").items()}
     shapes |= {name.replace("model.layers.1.", "mtp.layers.0."): shape for name, shape in shapes.items()}
-    shapes |= {f"mtp.{name}.weight": torch.Size([HIDDEN]) for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")}
+    shapes |= {
+        f"mtp.{name}.weight": torch.Size([HIDDEN]) for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden")
+    }
     shapes["mtp.fc.weight"] = torch.Size([HIDDEN, 2 * HIDDEN])
     save_file({name: invented(name, shape) for name, shape in shapes.items()}, folder / "model.safetensors")
     logits = transformers.AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([TOKENS])).logits[0, -1]

@@ -228,7 +228,9 @@ def write_gptq_model() -> None:
 
 
 def write_logits(folder: Path, logits: list[float]) -> None:
-    (folder / "expected.json").write_text(json.dumps({"tokens": TOKENS, "logits": [round(x, 6) for x in logits]}) + "\n")
+    (folder / "expected.json").write_text(
+        json.dumps({"tokens": TOKENS, "logits": [round(x, 6) for x in logits]}) + "\n"
+    )
 
 
 def write_mlx_model() -> None:
