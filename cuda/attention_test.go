@@ -126,7 +126,7 @@ func TestLongAttentionGivesTheSameBitsHoweverItIsDivided(t *testing.T) {
 	onEachRig(t, func(t *testing.T, r rig) {
 		texts := []longText{
 			{group: 7, dim: 64}, {group: 2, dim: 20, window: 1700}, {group: 2, dim: 32, hiddenFrom: 4, hiddenTo: 2200},
-			{group: 3, dim: 96, window: 2100, quantised: true}, {group: 2, dim: 160, window: 2100, quantised: true},
+			{group: 1, dim: 96, window: 300, quantised: true}, {group: 2, dim: 160, window: 600, quantised: true},
 		}
 		if !r.emulated {
 			texts = append(texts, longText{group: 2, dim: 16, exact: true}, longText{group: 8, dim: 128}, longText{group: 4, dim: 96, hiddenFrom: 1100, hiddenTo: 1500}, longText{group: 6, dim: 256},

@@ -43,11 +43,11 @@ const (
 	convReplayKernel
 	blockConvKernel
 	deltaPrepareKernel
-	deltaKernel
 	deltaFinishKernel
 	deltaReplayKernel
 
 	// The rest have dynamic shared memory.
+	deltaKernel
 	attend64Kernel
 	attend128Kernel
 	attend256Kernel
@@ -68,7 +68,7 @@ type productShape struct {
 }
 
 var productShapes = [...]productShape{
-	{false, 16, false}, {false, 32, false}, {false, 64, false}, {false, 128, false}, {false, 256, false}, {false, 128, true},
+	{false, 16, false}, {false, 32, false}, {false, 64, false}, {false, 128, false}, {false, 256, false}, {false, 128, true}, {false, 256, true},
 	{true, 16, false}, {true, 32, false}, {true, 64, false}, {true, 128, false}, {true, 128, true},
 }
 
@@ -82,7 +82,7 @@ func (s productShape) String() string {
 		name = "product_quantised_"
 	}
 	if s.folded {
-		return name + "folded"
+		return fmt.Sprint(name, s.width, "_folded")
 	}
 	return fmt.Sprint(name, s.width)
 }
@@ -97,8 +97,8 @@ func (k kernel) String() string {
 		"top_of_slices", "rest_of_slices", "top_of_rows",
 		"choose", "edit_rows", "weigh", "branch",
 		"rotate", "rotate_any", "move_slots", "attend_exact", "merge", "merge_few", "conv", "conv_advance", "conv_replay", "block_conv",
-		"delta_prepare", "delta", "delta_finish", "delta_replay",
-		"attend64", "attend128", "attend256", "attend_wide64", "attend_wide128", "attend_wide256",
+		"delta_prepare", "delta_finish", "delta_replay",
+		"delta", "attend64", "attend128", "attend256", "attend_wide64", "attend_wide128", "attend_wide256",
 	}[k]
 }
 
@@ -111,7 +111,7 @@ func (d *device) loadKernels() error {
 		err = d.stream.Load(image)
 	}
 	for k := kernel(0); k < kernelCount && err == nil; k++ {
-		d.functions[k], err = d.stream.Function(k.String(), d.stream.SharedBytes*int(flag(k >= attend64Kernel)))
+		d.functions[k], err = d.stream.Function(k.String(), d.stream.SharedBytes*int(flag(k >= deltaKernel)))
 	}
 	return err
 }

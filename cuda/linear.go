@@ -96,7 +96,8 @@ func (d *device) Linear(op backend.Linear) {
 		return
 	}
 	in := d.operandFor(op, exact)
-	args, c := productArgs{stack: s, in: in, out: viewOf(op.Out), rows: int32(rows)}, d.cutFor(&s, rows)
+	args := productArgs{stack: s, in: in, out: viewOf(op.Out), rows: int32(rows)}
+	c := d.cutFor(&s, rows, args.out.aligned() && s.sum(func(w weights) int { return int(w.channels % 2) }) == 0)
 	d.reorder(&args, order, c.width)
 	switch splits, cols := c.outputs(), int32(op.Out.Cols); {
 	case s[0].gated != 0:

@@ -22,6 +22,8 @@ const (
 	fewNarrowChunks, fewWideChunks = 3, 2
 	// Dividing the last segments by chunk gains nothing if the pass then has more parts than this.
 	mostPartsByChunk = 2048
+	// Tensor cores take this many queries at once.
+	fewestQueries = 16
 	// The wide kernel is slow to start, so it needs many queries and a long history.
 	mostNarrowQueries, shortestWideSpan = 16, 2048
 )
@@ -127,7 +129,15 @@ func (p *planner) sizeTasks(spans []backend.Span) (wide bool) {
 		p.taskRows = wideQueries / p.group
 		work, blocks, fewChunks = p.countWork(spans), p.multiprocessors, fewWideChunks
 	}
+	// A short history leaves most of the card idle, and fewer queries take a block less time.
+	for !wide && 2*work <= blocks && p.taskRows*p.group >= 2*fewestQueries && p.taskRows > 1 {
+		p.taskRows /= 2
+		work = p.countWork(spans)
+	}
 	p.share, p.segmentWork = max(1, work/blocks), math.MaxInt
+	if work > blocks { // A longer first run may save a second wave of blocks.
+		p.share = max(p.share, 2)
+	}
 	if wide || p.share >= fewChunks {
 		p.share = max(p.share, segmentChunks)
 	}

@@ -8,6 +8,8 @@ import (
 // These were chosen by measuring an H100 and an H200.
 const (
 	narrowest, widest = 16, 128 // rows that a block takes, but for doubling in prefill
+	mostTeams         = 5       // of the narrowest quantised kernel
+	longSplit         = 16      // steps
 	maxSplits         = 8
 	// A matrix is divided for this many multiprocessors on any card, since the division decides the rounding.
 	wantedBlocks = 132
@@ -75,7 +77,8 @@ func (s *stack) divide() (blocks, teams, splits int) {
 	return blocks, teams, splits
 }
 
-func (d *device) cutFor(s *stack, rows int) cut {
+// cutFor is told whether the results lie in aligned pairs.
+func (d *device) cutFor(s *stack, rows int, paired bool) cut {
 	if s[0].exact() {
 		return cut{splits: 1}
 	}
@@ -89,8 +92,14 @@ func (d *device) cutFor(s *stack, rows int) cut {
 		if ceilDiv(rows, widest)*s.blocks(1)/2 >= d.enoughBlocks {
 			c.teams, c.folded = 2, splits > 1
 		}
-		if !c.folded && c.teams == 2 && d.hopper && !quantised && rows%(2*widest) == 0 {
+		// Folding in memory pays if the splits are long and the blocks still fill the card.
+		foldsInMemory := paired && s[0].steps() >= splits*longSplit && rows/(2*widest)*s.blocks(2) >= d.enoughBlocks
+		if (!c.folded || foldsInMemory) && c.teams == 2 && d.hopper && !quantised && rows%(2*widest) == 0 {
 			c.width *= 2
+		}
+	case blocks == 0 && quantised && c.width == narrowest && s.blocks(mostTeams) <= d.stream.Multiprocessors:
+		for c.ringBytes, c.lead = quantisedRing, quantisedLead; s.blocks(c.teams) > d.stream.Multiprocessors; {
+			c.teams++
 		}
 	case blocks == 0:
 		c.ringBytes, c.leastBytes, c.lead = halfRing, 0, usualLead

@@ -79,10 +79,20 @@ func (d *device) DeltaRule(op backend.DeltaRule) {
 	}
 	args.next = d.offerOperand(op.Out)
 	launch(d, deltaPrepareKernel, perColumn(rows, l.KeyHeads*warpLanes, 256), args)
-	shape := perStateColumn(len(d.pass.spans), l)
-	shape.Threads += warpLanes // A warp fetches the rows.
-	launch(d, deltaKernel, shape, args)
+	launch(d, deltaKernel, d.deltaShape(rows, l), args)
 	launch(d, deltaFinishKernel, perColumn(rows, l.ValueHeads*warpLanes, 256), args)
+}
+
+// deltaShape adds a warp that fetches the rows. Blocks that start early crowd onto the first multiprocessors to come
+// free, so with many rows each asks for enough shared memory to keep them apart.
+func (d *device) deltaShape(rows int, l backend.DeltaLayout) driver.Shape {
+	const stageBytes, manyRows = 30 << 10, 8
+	shape := perStateColumn(len(d.pass.spans), l)
+	shape.Threads, shape.Shared = shape.Threads+warpLanes, stageBytes
+	if together := ceilDiv(int(shape.Grid[0]*shape.Grid[1]), d.stream.Multiprocessors); rows >= manyRows {
+		shape.Shared = max(stageBytes, int32(roundUp(d.stream.SharedBytes/(together+1)+1, 1<<10)))
+	}
+	return shape
 }
 
 type tapeArgs struct {

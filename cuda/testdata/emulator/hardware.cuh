@@ -110,6 +110,8 @@ inline unsigned mask_and_set(unsigned x, unsigned mask, unsigned set) { return (
 
 inline void prefetch_line(const void* p) { (void)*static_cast<const volatile char*>(p); }
 
+inline void add_pair(float* to, float x, float y) { to[0] += x, to[1] += y; }
+
 // These trap on an address that is not aligned, as the card does.
 inline void copy_now(void* to, const void* from) {
   _mm_store_ps(static_cast<float*>(to), from ? _mm_load_ps(static_cast<const float*>(from)) : _mm_setzero_ps());

@@ -230,8 +230,10 @@ template <int DIM, int TILES>
 DEVICE void attend(const Attend& a) {
   release_next();
   const Task t = this_task(a);
-  if (t.count * (a.query_heads / a.pages.heads) > 16) Block<DIM, TILES>().attend(a, t);
-  else if (t.count > 0) Block<DIM, 1>().attend(a, t);
+  const int queries = t.count * (a.query_heads / a.pages.heads);
+  if (TILES > 2 && queries > 32) Block<DIM, TILES>().attend(a, t);
+  else if (queries > 16) Block<DIM, 2>().attend(a, t);
+  else if (queries > 0) Block<DIM, 1>().attend(a, t);
 }
 
 KERNEL(attend64, Attend, CHUNK, 3) { attend<64, 4>(a); }

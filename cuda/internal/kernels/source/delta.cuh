@@ -185,42 +185,45 @@ DEVICE float delta_step(Column& column, const Stage& stage, int i, float& result
 }
 
 KERNEL(delta, Delta, MAX_KEY_DIM + 32, 3) {
-  __shared__ Stage stages[DELTA_STAGES];
-  __shared__ float results[STAGE_ROWS][MAX_KEY_DIM + 1];
+  Stage* const stages = reinterpret_cast<Stage*>(held_shared_memory());
+  const auto results = reinterpret_cast<float(*)[MAX_KEY_DIM + 1]>(stages + DELTA_STAGES);  // each lane's part, by row
   release_next();
   const DeltaLayout& l = a.layout;
   const Lineage::Span span = a.lineage.span(blockIdx.x);
   const int mine = threadIdx.x % STAGE_ROWS;
   Column column(l, l.layer);
   if (mine * 32 < l.key_dim) prefetch_line(column.within(span.state) + mine * 32);
-  for (int i = threadIdx.x; l.key_dim < MAX_KEY_DIM && i < sizeof(stages) / sizeof(Quad); i += blockDim.x) reinterpret_cast<Quad*>(stages)[i] = {};
+  for (int i = threadIdx.x; l.key_dim < MAX_KEY_DIM && i < DELTA_STAGES * sizeof(Stage) / sizeof(Quad); i += blockDim.x) reinterpret_cast<Quad*>(stages)[i] = {};
   __syncthreads();
   await_previous();
   if (threadIdx.x >= MAX_KEY_DIM) return fetch_stages(a, span, column, stages);
   column.load(span.state);
-  for (int first = 0, turn = 0; first < span.rows; first += STAGE_ROWS, turn = (turn + 1) % DELTA_STAGES) {
-    const Stage& stage = stages[turn];
-    const int end = first + STAGE_ROWS;
-    __syncthreads();
-    if (end < span.certain) {
-      float parts[STAGE_ROWS];  // Storing them at once would keep the next row's loads waiting.
-#pragma unroll
-      for (int i = 0; i < STAGE_ROWS; i++) delta_step(column, stage, i, parts[i]);
-#pragma unroll
-      for (int i = 0; i < STAGE_ROWS; i++) results[i][threadIdx.x] = parts[i];
-    } else {
-      for (int row = first; row < min(end, span.rows); row++) {
-        if (stage.parents[row - first] != row - 1) climb(column, a.lineage, span, stage.parents[row - first]);
-        const float correction = delta_step(column, stage, row - first, results[row - first][threadIdx.x]);
-        if (row == span.certain - 1) column.store(span.state);
-        if (row >= span.certain && column.real && mine == 0) l.taped(span.tape, l.layer, row - span.certain)[l.corrections() + column.index] = correction;
-      }
-    }
+  int first = 0, turn = 0;
+  auto finish_stage = [&] {
     __syncwarp();
     float result = 0;
 #pragma unroll
     for (int i = 0; i < COLUMN_LANES; i++) result += results[mine][threadIdx.x - mine + i];
     if (column.real && first + mine < span.rows) a.out.row(span.first + first + mine)[column.index] = result;
+    first += STAGE_ROWS, turn = (turn + 1) % DELTA_STAGES;
+  };
+  for (; first + STAGE_ROWS < span.certain; finish_stage()) {
+    __syncthreads();
+    float parts[STAGE_ROWS];  // Storing them at once would keep the next row's loads waiting.
+#pragma unroll
+    for (int i = 0; i < STAGE_ROWS; i++) delta_step(column, stages[turn], i, parts[i]);
+#pragma unroll
+    for (int i = 0; i < STAGE_ROWS; i++) results[i][threadIdx.x] = parts[i];
+  }
+  for (; first < span.rows; finish_stage()) {
+    __syncthreads();
+    const Stage& stage = stages[turn];
+    for (int row = first; row < min(first + STAGE_ROWS, span.rows); row++) {
+      if (stage.parents[row - first] != row - 1) climb(column, a.lineage, span, stage.parents[row - first]);
+      const float correction = delta_step(column, stage, row - first, results[row - first][threadIdx.x]);
+      if (row == span.certain - 1) column.store(span.state);
+      if (row >= span.certain && column.real && mine == 0) l.taped(span.tape, l.layer, row - span.certain)[l.corrections() + column.index] = correction;
+    }
   }
 }
 

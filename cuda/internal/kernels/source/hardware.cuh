@@ -89,6 +89,15 @@ DEVICE unsigned mask_and_set(unsigned x, unsigned mask, unsigned set) {
 
 DEVICE void prefetch_line(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 
+// Adds to two floats that only this thread uses, without waiting for them. It takes numbers below 2⁻¹²⁶ for zero.
+DEVICE void add_pair(float* to, float x, float y) {
+#ifdef HOPPER
+  asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(to), "f"(x), "f"(y) : "memory");
+#else
+  to[0] += x, to[1] += y;
+#endif
+}
+
 // Copies 16 bytes to shared memory, or zeros unless wanted.
 DEVICE void copy_async(void* to, const void* from, bool wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(wanted ? 16 : 0)

@@ -22,7 +22,6 @@ struct Product {
 };
 
 // A block has a team of four warps for each of its panels, and then two warps that fetch.
-constexpr int MOST_TEAMS = 3;
 constexpr int BARRIER_BYTES = 1024, MOST_STAGES = BARRIER_BYTES / (2 * sizeof(Barrier));
 
 DEVICE int teams() { return blockDim.x / TEAM; }
@@ -102,19 +101,15 @@ DEVICE void fetch_weights(const Product& a, Job<WIDTH, FOLD> job, Ring<WIDTH> ri
   const int bytes = ring.panel_bytes();
   int fetched = 0;
   for (; job.exists(); job.advance()) {
-    const char* panels[MOST_TEAMS];
-#pragma unroll
-    for (int team = 0; team < MOST_TEAMS; team++)
-      panels[team] = w.tile(min(job.panel + team, w.panels() - 1) * PANEL, 0) + job.expert * a.expert_bytes + job.start(job.split) * bytes;
-    for (int left = job.steps(); left > 0; left--, fetched++, ring.advance()) {
+    const char* panel = w.tile(job.panel * PANEL, 0) + job.expert * a.expert_bytes + job.start(job.split) * bytes;
+    // A team without a panel has nothing fetched, and stores no result.
+    const int panels = min(teams(), w.panels() - job.panel), stride = w.tiles * ring.tile_bytes;
+    for (int left = job.steps(); left > 0; left--, fetched++, panel += bytes, ring.advance()) {
       if (fetched >= ring.stages) ring.empty().await(ring.parity ^ 1);
       else if (fetched > 1) pause(a.pace);
-      open_fetch(ring.full(), teams() * bytes);
-#pragma unroll
-      for (int team = 0; team < MOST_TEAMS; team++) {
-        if (team < teams()) fetch(ring.weights(team), panels[team], bytes, ring.full(), policy);
-        panels[team] += bytes;
-      }
+      open_fetch(ring.full(), panels * bytes);
+#pragma unroll 1
+      for (int team = 0; team < panels; team++) fetch(ring.weights(team), panel + u64(team) * stride, bytes, ring.full(), policy);
       close_fetch(ring.full());
     }
   }
@@ -261,10 +256,11 @@ DEVICE void each_row(const float (&sums)[N], int rows, Visit visit) {
     if (i / 2 * 8 + i % 2 < mine) visit(i / 2 * 8 + i % 2, sums[i / 2 * 4 + i % 2], sums[i / 2 * 4 + i % 2 + 2]);
 }
 
-template <int WIDTH, bool FOLD>
+template <bool ADD, int WIDTH, bool FOLD>
 DEVICE void store_sums(const Product& a, const Job<WIDTH, FOLD>& job, int place, const float (&sums)[WIDTH / 2]) {
   const int channel = 2 * place, n = job.weights->channels - channel;
   float* out = a.out.row(job.row + lane() % 4 * 2) + job.split * a.split_stride + job.weights->first + channel;
+  if (ADD) return each_row(sums, n >= 2 ? job.rows() : 0, [&](int row, float x, float y) { add_pair(out + row * a.out.stride, x, y); });
   if (n >= 2 && (u64(out) / sizeof(float) | a.out.stride) % 2 == 0)
     return each_row(sums, job.rows(), [&](int row, float x, float y) { *reinterpret_cast<float2*>(out + row * a.out.stride) = {x, y}; });
   each_row(sums, job.rows(), [&](int row, float x, float y) {
@@ -287,7 +283,8 @@ DEVICE void store_gated(const Product& a, const Job<WIDTH, FOLD>& job, int chann
   });
 }
 
-// With FOLD a block adds the splits as Sums would.
+// With FOLD a block adds the splits as Sums would. The widest has no registers for that, and adds them in memory,
+// where its channels must lie in aligned pairs.
 template <bool QUANTISED, int WIDTH, bool FOLD>
 DEVICE void product(const Product& a) {
   if (a.experts && !a.routed) await_previous();
@@ -309,35 +306,39 @@ DEVICE void product(const Product& a) {
 
   await_previous();
   for (; job.exists(); job.advance()) {
+    constexpr bool IN_MEMORY = FOLD && WIDTH > 128;
+    const int pair = (job.panel + team) * (PANEL / 2) + threadIdx.x % TEAM / 4;  // of places, which this thread holds
     float total[WIDTH / 2] = {};
     if (!FOLD) sum_split<QUANTISED, FOLD>(total, ring, w.form, {team, job.rows(), job.steps(), job.last() ? a.lead : 0});
     for (int split = 0; FOLD && split < a.splits; split++) {
       float sums[WIDTH / 2];
       sum_split<QUANTISED, FOLD>(sums, ring, w.form, {team, job.rows(), job.start(split + 1) - job.start(split), 0});
+      if (IN_MEMORY) split ? store_sums<true>(a, job, pair, sums) : store_sums<false>(a, job, pair, sums);
 #pragma unroll
       for (int i = 0; i < WIDTH / 2; i++) total[i] += sums[i];
     }
     if (job.last()) release_next();
-    if (job.panel + team >= w.panels()) continue;
-    const int pair = (job.panel + team) * (PANEL / 2) + threadIdx.x % TEAM / 4;  // of places, which this thread holds
+    if (IN_MEMORY || job.panel + team >= w.panels()) continue;
     if (!FOLD && w.gated) store_gated(a, job, pair, total);
-    else store_sums(a, job, pair, total);
+    else store_sums<false>(a, job, pair, total);
   }
 }
 
 // Bounds of 5·TEAM threads leave few enough registers for two blocks of two teams.
 #define PRODUCT(kind, quantised, width, threads, blocks) \
   KERNEL(product_##kind##_##width, Product, threads, blocks) { product<quantised, width, false>(a); }
-#define FOLDED_PRODUCT(kind, quantised) KERNEL(product_##kind##_folded, Product, 2 * TEAM + 64, 1) { product<quantised, 128, true>(a); }
+#define FOLDED_PRODUCT(kind, quantised, width) \
+  KERNEL(product_##kind##_##width##_folded, Product, 2 * TEAM + 64, 1) { product<quantised, width, true>(a); }
 
-PRODUCT(bf16, false, 16, MOST_TEAMS * TEAM + 64, 2)
-PRODUCT(bf16, false, 32, MOST_TEAMS * TEAM + 64, 2)
-PRODUCT(bf16, false, 64, MOST_TEAMS * TEAM + 64, 2)
+PRODUCT(bf16, false, 16, 3 * TEAM + 64, 2)
+PRODUCT(bf16, false, 32, 3 * TEAM + 64, 2)
+PRODUCT(bf16, false, 64, 3 * TEAM + 64, 2)
 PRODUCT(bf16, false, 128, 5 * TEAM, 1)
 PRODUCT(bf16, false, 256, 2 * TEAM + 64, 1)
-FOLDED_PRODUCT(bf16, false)
-PRODUCT(quantised, true, 16, 5 * TEAM, 1)
+FOLDED_PRODUCT(bf16, false, 128)
+FOLDED_PRODUCT(bf16, false, 256)
+PRODUCT(quantised, true, 16, 5 * TEAM + 64, 1)
 PRODUCT(quantised, true, 32, 5 * TEAM, 1)
 PRODUCT(quantised, true, 64, 5 * TEAM, 1)
-PRODUCT(quantised, true, 128, MOST_TEAMS * TEAM + 64, 1)
-FOLDED_PRODUCT(quantised, true)
+PRODUCT(quantised, true, 128, 3 * TEAM + 64, 1)
+FOLDED_PRODUCT(quantised, true, 128)
