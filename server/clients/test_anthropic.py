@@ -5,7 +5,7 @@ from typing import Any
 
 import anthropic
 import pytest
-from agent import QUESTION, Forecast, Place, weather
+from forecast import QUESTION, Forecast, Place, weather
 
 URL = os.environ["SPECDEC_URL"].removesuffix("/v1")
 CLIENT = anthropic.Anthropic(base_url=URL, api_key=os.environ["SPECDEC_API_KEY"], max_retries=0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import openai
 import pytest
-from agent import QUESTION, Forecast, Place, weather
+from forecast import QUESTION, Forecast, Place, weather
 from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import ToolMessage
 from langchain_openai import ChatOpenAI

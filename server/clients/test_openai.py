@@ -5,7 +5,7 @@ from typing import Any
 
 import openai
 import pytest
-from agent import QUESTION, Forecast, Place, weather
+from forecast import QUESTION, Forecast, Place, weather
 
 CLIENT = openai.OpenAI(base_url=os.environ["SPECDEC_URL"], api_key=os.environ["SPECDEC_API_KEY"], max_retries=0)
 MODEL = CLIENT.models.list().data[0].id
@@ -94,18 +94,22 @@ def respond(stream: bool, **ask: Any) -> Any:
         raw = CLIENT.responses.with_raw_response.parse(model=MODEL, **ask)
         openai.types.responses.Response.model_validate(raw.http_response.json())
         return raw.parse()
+    # The helper adds members of its own to events, so the server's are checked without it.
+    plain = {name: value for name, value in ask.items() if name != "text_format"}
+    for event in CLIENT.responses.create(model=MODEL, stream=True, max_output_tokens=60, **plain):
+        type(event).model_validate(event.to_dict())
     with CLIENT.responses.stream(model=MODEL, **ask) as events:
-        for event in events:
-            type(event).model_validate(event.model_dump(exclude={"parsed"}, warnings=False))
         return events.get_final_response()
 
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_responses(stream: bool) -> None:
-    tools, items = [openai.pydantic_function_tool(Place, name="weather")], [QUESTION]
+    tools = [{"type": "function", **openai.pydantic_function_tool(Place, name="weather")["function"]}]
+    items = [QUESTION]
     response = respond(stream, input=items, tools=tools, tool_choice={"type": "function", "name": "weather"})
     (call,) = response.output
-    items += [call, {"type": "function_call_output", "call_id": call.call_id, "output": weather(call.parsed_arguments)}]
+    result = weather(Place(**call.parsed_arguments))
+    items += [call, {"type": "function_call_output", "call_id": call.call_id, "output": result}]
     final = respond(stream, input=items, tools=tools, tool_choice="none", text_format=Forecast)
     assert isinstance(final.output_parsed, Forecast)
     assert final.usage.input_tokens > response.usage.input_tokens
