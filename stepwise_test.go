@@ -2,6 +2,7 @@ package specdec_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -140,4 +141,28 @@ func TestAnAmbiguousEagleConfigIsExplainedAndCanBeOverridden(t *testing.T) {
 	assert.ErrorContains(t, err, "no EAGLE-3 drafter")
 	_, err = specdec.OpenModel(t.Context(), eagleDrafter, specdec.Options{})
 	assert.ErrorContains(t, err, "this is a drafter")
+}
+
+// tools/reference/trained.py trains the model and its head, and counts with speculators' own layer.
+func TestATrainedHeadIsAcceptedAsInPyTorchRoundByRound(t *testing.T) {
+	var expected []struct {
+		Prompt, Answer []int32
+		Accepted       []int
+	}
+	stored, err := os.ReadFile(filepath.Join(fixture.Dir("qwen35-trained"), "expected.json"))
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(stored, &expected))
+	model := openFixture(t, "qwen35-trained", specdec.Options{Quant: models.F32})
+	drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Draft: specdec.DraftMTP})
+	require.NoError(t, err)
+	engine, seen := newEngine(t, model, drafter, cold), map[int]bool{}
+	for _, want := range expected {
+		got := complete(t, engine, specdec.Request{Tokens: want.Prompt, MaxTokens: len(want.Answer), Speculation: specdec.Speculation{Block: 4}})
+		assert.Equal(t, want.Answer, got.Tokens)
+		assert.Equal(t, want.Accepted, got.Stats.AcceptedByRound)
+		for _, count := range want.Accepted {
+			seen[count] = true
+		}
+	}
+	assert.Len(t, seen, 4, "some rounds must end at each depth")
 }

@@ -108,12 +108,16 @@ func dialects(tb testing.TB) (names []string) {
 
 func (r *rig) dir() string { return filepath.Join("testdata", r.name) }
 
-func (r *rig) load(path string, t target.Target, options stepwise.Options) (d *stepwise.Drafter, err error) {
+func (r *rig) load(path string, t target.Target, options stepwise.Options) (*stepwise.Drafter, error) {
 	source, err := models.Open(path, r.options)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
+	return r.loadFrom(source, t, options)
+}
+
+func (r *rig) loadFrom(source *models.Source, t target.Target, options stepwise.Options) (d *stepwise.Drafter, err error) {
 	if strings.HasPrefix(r.name, "mtp") {
 		d, err = stepwise.NewMTP(source, t, options)
 	} else {

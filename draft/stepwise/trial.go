@@ -29,13 +29,43 @@ type reading struct {
 
 const (
 	fewestTrialTokens, mostTrialTokens = 32, 160
-	trialRows                          = 16 // in a pass of the target, and anchors in a draft
+	trialRows                          = 16    // in a pass of the target, and anchors in a draft
+	rare                               = 0.002 // a probability
 )
 
-// A trial is a text with the target's captures, and its best token after each position.
+// A trial is a text with the target's captures, and its likely tokens after each position.
 type trial struct {
-	tokens, best []int32
-	states       capture.States
+	tokens []int32
+	likely []map[int]float64
+	states capture.States
+}
+
+// likelyTokens gives the probabilities of all but the rare tokens.
+func likelyTokens(logits []float32) map[int]float64 {
+	least, likely := sample.LogSumExp(logits)+math.Log(rare), map[int]float64{}
+	for token, logit := range logits {
+		if above := float64(logit) - least; above > 0 {
+			likely[token] = rare * math.Exp(above)
+		}
+	}
+	return likely
+}
+
+// A mark compares the drafter's distribution at one position with the target's.
+type mark struct {
+	// fit is the log-likelihood that drafters are trained on, with a floor that keeps one miss from deciding.
+	fit float64
+	// overlap is the probability that the two have in common.
+	overlap float64
+}
+
+func (tr *trial) mark(position int, logits []float32) (m mark) {
+	total := sample.LogSumExp(logits)
+	for token, p := range tr.likely[position] {
+		q := math.Exp(float64(logits[token]) - total)
+		m.fit, m.overlap = m.fit+p*math.Log(q+rare), m.overlap+min(p, q)
+	}
+	return m
 }
 
 // settle decides each doubt by a trial on the sample, or failing that by custom, and notes which.
@@ -79,7 +109,7 @@ func runTrial(ctx context.Context, t target.Target, text []int32, layers []int) 
 	for tokens := range slices.Chunk(text, rows) {
 		pass := target.Pass{Layers: layers}
 		for i, token := range tokens {
-			pass.Rows = append(pass.Rows, target.Row{Sequence: sequence, Token: token, Position: len(tr.best) + i, Parent: i - 1})
+			pass.Rows = append(pass.Rows, target.Row{Sequence: sequence, Token: token, Position: len(tr.likely) + i, Parent: i - 1})
 			pass.Logits = append(pass.Logits, i)
 		}
 		out, err := t.Forward(ctx, pass)
@@ -87,8 +117,7 @@ func runTrial(ctx context.Context, t target.Target, text []int32, layers []int) 
 			return nil, err
 		}
 		for logits := range slices.Chunk(out.Logits, info.Vocabulary) {
-			best, _ := sample.Argmax(logits)
-			tr.best = append(tr.best, best)
+			tr.likely = append(tr.likely, likelyTokens(logits))
 		}
 		values = out.Captures.AppendTo(values)
 		if err := sequence.Commit(pass.Logits); err != nil {
@@ -99,39 +128,39 @@ func runTrial(ctx context.Context, t target.Target, text []int32, layers []int) 
 	return tr, err
 }
 
-// judge compares the chances that two readings give to the target's best tokens, position by position. The usual
-// reading stands unless the difference is clear.
+// judge compares two readings position by position. The usual one stands unless the difference is clear.
 func (d *Drafter) judge(ctx context.Context, tr *trial, doubt doubt) (winner int, reason string, err error) {
-	const floor, margin = 0.01, 2.5 // The floor keeps one miss from deciding, and the margin is in standard errors.
+	const standardErrors, leastOverlap = 2.5, 0.05 // A drafter that is never right shows nothing.
 	if tr == nil {
 		return 0, "which is usual; there was no text to try both on", nil
 	}
-	var chances [2][]float64
+	var marks [2][]mark
 	for i, reading := range doubt.readings {
 		reading.apply()
-		if chances[i], err = d.try(ctx, tr, doubt.depth); err != nil {
+		if marks[i], err = d.try(ctx, tr, doubt.depth); err != nil {
 			return 0, "", err
 		}
 	}
-	var sum, squares float64
-	var means [2]float64
-	n := float64(len(chances[0]))
-	for i := range chances[0] {
-		gain := math.Log((chances[1][i] + floor) / (chances[0][i] + floor))
-		sum, squares = sum+gain, squares+gain*gain
-		means[0], means[1] = means[0]+chances[0][i]/n, means[1]+chances[1][i]/n
+	var gain, square float64
+	var overlaps [2]float64
+	n := float64(len(marks[0]))
+	for i, usual := range marks[0] {
+		other := marks[1][i]
+		gain, square = gain+(other.fit-usual.fit)/n, square+(other.fit-usual.fit)*(other.fit-usual.fit)/n
+		overlaps[0], overlaps[1] = overlaps[0]+usual.overlap/n, overlaps[1]+other.overlap/n
 	}
-	if standardError := math.Sqrt((squares - sum*sum/n) / (n * (n - 1))); !(math.Abs(sum/n) > margin*standardError) || max(means[0], means[1]) < 2*floor {
-		return 0, "which is usual; a trial could not tell them apart", nil
-	}
-	if sum > 0 {
+	if gain > 0 {
 		winner = 1
 	}
-	return winner, fmt.Sprintf("which guessed better in a trial (giving the target's tokens %.0f%% against %.0f%%)", 100*means[winner], 100*means[1-winner]), nil
+	if clearly := math.Abs(gain) > standardErrors*math.Sqrt((square-gain*gain)/(n-1)); !clearly || overlaps[winner] < max(overlaps[1-winner], leastOverlap) {
+		return 0, "which is usual; a trial could not tell them apart", nil
+	}
+	return winner, fmt.Sprintf("which guessed better in a trial (agreeing with the target %.0f%% against %.0f%%)",
+		100*overlaps[winner], 100*overlaps[1-winner]), nil
 }
 
-// try returns, for anchors all along the text, the chance of the target's best token at a depth of 1 or 2.
-func (d *Drafter) try(ctx context.Context, tr *trial, depth int) (chances []float64, err error) {
+// try marks the guesses at some depth after anchors all along the text.
+func (d *Drafter) try(ctx context.Context, tr *trial, depth int) (marks []mark, err error) {
 	whole := &session{drafter: d}
 	defer whole.Close()
 	if err := whole.Commit(tr.tokens, tr.states); err != nil {
@@ -145,12 +174,12 @@ func (d *Drafter) try(ctx context.Context, tr *trial, depth int) (chances []floa
 		if err != nil {
 			return nil, err
 		}
-		chances = append(chances, more...)
+		marks = append(marks, more...)
 	}
-	return chances, nil
+	return marks, nil
 }
 
-func (d *Drafter) tryAnchors(ctx context.Context, tr *trial, whole *session, from, to, depth int) (chances []float64, err error) {
+func (d *Drafter) tryAnchors(ctx context.Context, tr *trial, whole *session, from, to, depth int) (marks []mark, err error) {
 	d.requests, d.sessions = d.requests[:0], d.sessions[:0]
 	for position := from; position < to; position++ {
 		fork, err := whole.Fork(position)
@@ -171,9 +200,9 @@ func (d *Drafter) tryAnchors(ctx context.Context, tr *trial, whole *session, fro
 			if err := d.tables.Spread(&d.pass, scores, logits.Slice(row, 1)); err != nil {
 				return err
 			}
-			chances = append(chances, math.Exp(float64(scores[tr.best[from+row+level]])-sample.LogSumExp(scores)))
+			marks = append(marks, tr.mark(from+row+level, scores))
 		}
 		return ctx.Err()
 	})
-	return chances, err
+	return marks, err
 }
