@@ -49,7 +49,7 @@ func (d *Drafter) walk(hidden backend.Tensor, branch func(depth int, logits back
 	p := &d.pass
 	d.requests = d.requests[:0]
 	for _, j := range d.jobs {
-		j.Request.Depth = j.depth
+		j.Depth = j.depth
 		d.requests = append(d.requests, j.Request)
 	}
 	d.beam.Plan(d.requests)

@@ -8,7 +8,10 @@ import (
 )
 
 // The limits of one tree in a Branch.
-const MaxBranchRows, MaxBranchWidth = 16, 32
+const (
+	MaxBranchRows  = 16
+	MaxBranchWidth = 32
+)
 
 // Branch grows trees by a level. Its rows are their newest nodes, each with its likeliest children from TopK. The
 // children with the largest scores in each tree become the next level's rows, best first and ties to the earlier.

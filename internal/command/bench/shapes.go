@@ -129,7 +129,10 @@ func (s Shape) Run(ctx context.Context, setup Setup, options Options) (*Report, 
 }
 
 // The kinds of drafter that a shape can have besides its block drafter.
-const Eagle3, MTP = "eagle3", "mtp"
+const (
+	Eagle3 = "eagle3"
+	MTP    = "mtp"
+)
 
 // A Drafter is one that has weights to free.
 type Drafter interface {
