@@ -103,9 +103,13 @@ func expertName(experts string, i int, projection string) string {
 
 // splitExperts gives each expert of a layer its own tensors, if the checkpoint has them fused. Adapters come in
 // both layouts too, whichever their base is stored in.
-func (m *merger) splitExperts(module string) {
+func (m *merger) splitExperts(module string) error {
 	layer, _, _ := strings.Cut(module, ".experts")
 	experts := layer + ".experts"
+	// Only gpt-oss's experts have biases. Its factors can have the usual shapes, but are transposed and interleaved.
+	if m.tensors[experts+".down_proj_bias"].Shape != nil || m.tensors[experts+".down_proj.bias"].Shape != nil {
+		return errors.New("an adapter of gpt-oss's experts is not supported; " + mergeElsewhere)
+	}
 	for fused, projections := range map[string][]string{".gate_up_proj": {"gate_proj", "up_proj"}, ".down_proj": {"down_proj"}} {
 		stack := m.tensors[experts+fused]
 		if len(stack.Shape) != 3 {
@@ -121,6 +125,7 @@ func (m *merger) splitExperts(module string) {
 			}
 		}
 	}
+	return nil
 }
 
 // addToExperts honours target_parameters, where one pair of factors serves all of a layer's experts. The file

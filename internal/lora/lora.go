@@ -181,7 +181,9 @@ func (m *merger) mergeAll(modules []module) error {
 // merge takes from a module the parts that it understands. Whole tensors come first, since the factors add to them.
 func (m *merger) merge(o module) error {
 	if strings.Contains(o.name, ".experts") {
-		m.splitExperts(textOnly(o.name))
+		if err := m.splitExperts(textOnly(o.name)); err != nil {
+			return err
+		}
 	}
 	for _, step := range []func(module) error{m.replaceTensors, m.replaceTokens, m.addFactors} {
 		if err := step(o); err != nil {

@@ -236,6 +236,11 @@ func TestWhatCannotBeMergedIsRefusedByName(t *testing.T) {
 		"outside the model's 300 tokens":       {adapter: "tokens", config: map[string]any{"trainable_token_indices": []int{1, 300}}},
 		"only one can be merged":               {base: "testdata/tokens"},
 		"has shape [64 96] where the model":    {base: fixture.Dir("llama-odd")},
+		"gpt-oss's experts is not supported": {base: fixture.Dir("gptoss"), edit: func(all lora.Tensors) {
+			a := all[module+"lora_A.weight"]
+			clear(all)
+			all["base_model.model.model.layers.0.mlp.experts.lora_A.weight"] = a
+		}},
 		"no tensor score.weight": {edit: func(all lora.Tensors) {
 			all["base_model.model.score.weight"] = all[module+"lora_A.weight"]
 		}},
