@@ -2,6 +2,7 @@ package specdec_test
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/cache"
+	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/internal/backend/gputest"
 	"github.com/specdec/specdec/internal/fixture"
 	"github.com/specdec/specdec/internal/toy"
@@ -27,8 +29,8 @@ const pageBytes = 3 * 2 * 32 * 2 * 64 * 4
 // scratchBytes is at least what a pass asks for at once, and more than any of a fixture's states does.
 const scratchBytes = 1 << 20
 
-// executorBytes covers the buffers in which an executor keeps tokens and ranks.
-const executorBytes = 16 << 10
+// refrain forces most of an answer, and so gives it guesses without a drafter.
+var refrain, _ = specdec.Regexp("([a-z]{2} and so on, and so forth; ){40}")
 
 // traffic is requests of mixed lengths and kinds, many of which start alike.
 func traffic(random *rand.Rand, count int) (requests []specdec.Request) {
@@ -50,6 +52,21 @@ func traffic(random *rand.Rand, count int) (requests []specdec.Request) {
 			r.Logprobs, r.PromptLogprobs = true, true
 		}
 		requests = append(requests, r)
+	}
+	return requests
+}
+
+// vary gives some requests settings that have a state of their own, which a preemption must leave alone.
+func vary(requests []specdec.Request) []specdec.Request {
+	for i := range requests {
+		switch r := &requests[i]; i % 5 {
+		case 0:
+			r.Sampling = specdec.Sampling{Temperature: 0.8, TopP: 0.9, Seed: uint64(i), RepetitionPenalty: 1.3, FrequencyPenalty: 0.2}
+		case 1:
+			r.HintTokens, r.Stop, r.MinTokens = r.Tokens, []string{"e", "at"}, r.MaxTokens/2
+		case 3:
+			r.Constraint, r.IgnoreEnd = refrain, false
+		}
 	}
 	return requests
 }
@@ -109,7 +126,7 @@ func onEachState(t *testing.T, seeds uint64, test func(*testing.T, *rand.Rand, *
 func TestABudgetIsKeptAndChangesNoAnswer(t *testing.T) {
 	preemptions := 0
 	onEachState(t, 11, func(t *testing.T, random *rand.Rand, card *gputest.Card, model *specdec.Model, draft string, options specdec.Options) {
-		requests := traffic(random, 12)
+		requests := vary(traffic(random, 12))
 		options.StateBytes = newDecoder(t, model, "none", options).Bytes(560) * (10 + random.IntN(15)) / 10
 		d := newDecoder(t, model, draft, options)
 		card.Watch(scratchBytes)
@@ -117,7 +134,7 @@ func TestABudgetIsKeptAndChangesNoAnswer(t *testing.T) {
 			require.LessOrEqual(t, d.Usage().Total, options.StateBytes)
 		})
 		if !strings.HasPrefix(draft, "draft/") { // Their spare pages are beside the budget.
-			assert.LessOrEqual(t, card.PeakBytes(), options.StateBytes+executorBytes)
+			assert.LessOrEqual(t, card.PeakBytes(), options.StateBytes)
 		}
 		assert.Zero(t, d.Usage().Running)
 		preemptions += d.Usage().Preemptions
@@ -133,7 +150,7 @@ func TestABudgetIsKeptAndChangesNoAnswer(t *testing.T) {
 
 func TestAllocationsThatFailAtRandomChangeNoAnswer(t *testing.T) {
 	onEachState(t, 12, func(t *testing.T, random *rand.Rand, card *gputest.Card, model *specdec.Model, draft string, options specdec.Options) {
-		d, requests, refused := newDecoder(t, model, draft, options), traffic(random, 8), 0
+		d, requests, refused := newDecoder(t, model, draft, options), vary(traffic(random, 8)), 0
 		card.Watch(scratchBytes)
 		card.Refuse = func(bytes int) bool {
 			refuse := random.IntN(12) == 0 || bytes >= scratchBytes && random.IntN(3) == 0
@@ -203,6 +220,42 @@ func TestAFailedPassOfAnyTargetIsTriedAgainWithFewerRequests(t *testing.T) {
 		require.NoError(t, errs[i])
 		require.Equal(t, alone(t, model, request), answer(results[i]))
 	}
+}
+
+func TestARequestThatOutgrowsAnyTargetFailsInTheEnd(t *testing.T) {
+	tt, passes := toy.NewTarget(40), 0
+	tt.OnPass = func(pass target.Pass) error {
+		passes++
+		require.Less(t, passes, 2000, "it starts again for ever")
+		if slices.ContainsFunc(pass.Rows, func(row target.Row) bool { return row.Position > 30 }) {
+			return target.ErrOutOfMemory
+		}
+		return nil
+	}
+	requests := []specdec.Request{{Tokens: make([]int32, 20), MaxTokens: 20}, {Tokens: []int32{1}, MaxTokens: 30}}
+	d := newDecoder(t, &specdec.Model{Target: tt}, "none", specdec.Options{})
+	_, errs := runAll(t, d, rand.New(rand.NewPCG(3, 3)), requests, func() {})
+	require.ErrorIs(t, errs[0], target.ErrOutOfMemory)
+	require.NoError(t, errs[1])
+}
+
+type greedyDrafter struct{ toy.Oracle }
+
+func (*greedyDrafter) NewSession() (draft.Session, error) { return nil, target.ErrOutOfMemory }
+
+func TestARequestStartsWithoutADrafterThatHasNoMemory(t *testing.T) {
+	model, request := &specdec.Model{Target: toy.NewTarget(40)}, specdec.Request{Tokens: []int32{1}, MaxTokens: 5}
+	require.Equal(t, alone(t, model, request), answer(complete(t, newEngine(t, model, &greedyDrafter{}, cold), request)))
+}
+
+func TestGuessesNeverCostALoneRequestItsPlace(t *testing.T) {
+	tt := toy.NewTarget(300)
+	tt.Shape.Footprints = []cache.Footprint{{PageBytes: 10, Shared: true}, {FixedBytes: 10, GuessBytes: 10}}
+	model := &specdec.Model{Target: tt, Tokenizer: openFixture(t, "qwen3", specdec.Options{}).Tokenizer}
+	request := specdec.Request{Tokens: []int32{1}, Constraint: refrain, MaxTokens: 639}
+	got := complete(t, newEngine(t, model, nil, specdec.Options{StateBytes: 110, PrefillRows: math.MaxInt}), request)
+	require.Positive(t, got.Stats.Drafted)
+	require.Equal(t, alone(t, model, request), answer(got))
 }
 
 func TestARequestThatCannotFitIsRefusedWithTheSizes(t *testing.T) {

@@ -39,7 +39,7 @@ func newDecoder(model *Model, drafter draft.Drafter, options Options, concurrent
 	}
 	loop, err := decode.New(decode.Config{
 		Target: model.Target, Drafter: drafter,
-		PrefillRows: options.PrefillRows, PrefixBytes: options.PrefixBytes, Warn: options.Warn, Now: time.Now,
+		PrefillRows: options.PrefillRows, PrefixBytes: model.prefixBytes(options), Warn: options.Warn, Now: time.Now,
 		StateBytes: model.stateBytes(options), MaxContext: options.MaxContext, Newcomers: concurrent && options.MaxRunning > 1,
 	})
 	if err != nil {

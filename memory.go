@@ -48,6 +48,13 @@ func (m *Model) stateBytes(options Options) int {
 	return cmp.Or(options.StateBytes, max(available-min(available/4, mostSpared), 1))
 }
 
+// prefixBytes is the prefix cache's part of the budget. A chat leaves a few checkpoints in each turn, and a large
+// model's would push each other out of a cache of the usual size.
+func (m *Model) prefixBytes(options Options) int {
+	const usual, checkpoints, length = 512 << 20, 8, 2048
+	return cmp.Or(options.PrefixBytes, options.StateBytes, max(usual, checkpoints*budget.CheckpointBytes(m.Target.Info().Footprints, length, 1)))
+}
+
 func (m *Model) available() (bytes int, known bool) {
 	if m.Device == nil {
 		return 0, false

@@ -65,7 +65,8 @@ type Options struct {
 	// or are preempted to stay within it, which never changes an answer. The default is most of what the device has left.
 	StateBytes int
 	// PrefixBytes is the part of it that states of earlier requests may take, which spare a prompt that starts like one
-	// that part of its prefill. The default is StateBytes if that is set and else 512 MiB. A negative value keeps none.
+	// that part of its prefill. The default is StateBytes if that is set, and else 512 MiB or eight of the model's
+	// checkpoints, whichever is more. A negative value keeps none.
 	PrefixBytes int
 
 	// Progress, if set, is told how many bytes of a download have arrived. total is 0 if unknown.
@@ -102,7 +103,6 @@ func (o Options) withDefaults() (Options, error) {
 	}
 	o.Draft = cmp.Or(o.Draft, DraftAuto)
 	o.MaxRunning = cmp.Or(o.MaxRunning, 32)
-	o.PrefixBytes = cmp.Or(o.PrefixBytes, o.StateBytes, 512<<20)
 	if o.Warn == nil {
 		o.Warn = func(string) {}
 	}

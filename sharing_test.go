@@ -1,6 +1,7 @@
 package specdec_test
 
 import (
+	"context"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -8,7 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/internal/backend/gputest"
+	"github.com/specdec/specdec/internal/toy"
+	"github.com/specdec/specdec/target"
 )
 
 func randomTokens(seed uint64, n int) []int32 {
@@ -67,6 +71,42 @@ func TestAFollowerOutlivesItsLeader(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, 16, chunk.Result.Stats.ReusedTokens)
 	require.Equal(t, alone(t, model, request), answer(chunk.Result))
+}
+
+// A rigid target's sequences fork only at their end, as a hybrid's do.
+type rigid struct{ *toy.Target }
+
+type rigidSequence struct{ *toy.Sequence }
+
+func (r rigid) NewSequence() (target.Sequence, error) {
+	s, err := r.Target.NewSequence()
+	return rigidSequence{s.(*toy.Sequence)}, err
+}
+
+func (r rigid) Forward(ctx context.Context, pass target.Pass) (target.Output, error) {
+	pass.Rows = slices.Clone(pass.Rows)
+	for i, row := range pass.Rows {
+		pass.Rows[i].Sequence = row.Sequence.(rigidSequence).Sequence
+	}
+	return r.Target.Forward(ctx, pass)
+}
+
+func (s rigidSequence) Fork(n int) (target.Sequence, error) {
+	if n != len(s.Tokens) {
+		return nil, nil
+	}
+	fork, err := s.Sequence.Fork(n)
+	return rigidSequence{fork.(*toy.Sequence)}, err
+}
+
+func TestTheDefaultCacheHoldsALargeHybridsTurn(t *testing.T) {
+	tt := toy.NewTarget(300)
+	tt.Shape.EndTokens = []int32{299}
+	tt.Shape.Footprints = []cache.Footprint{{PageBytes: 4 << 20, Shared: true}, {FixedBytes: 150 << 20}}
+	engine, history := newEngine(t, &specdec.Model{Target: rigid{tt}}, nil, specdec.Options{}), append(randomTokens(1, 1499), 299)
+	complete(t, engine, specdec.Request{Tokens: slices.Concat(history, []int32{291, 292, 293, 294}), MaxTokens: 5})
+	next := complete(t, engine, specdec.Request{Tokens: slices.Concat(history, randomTokens(2, 20)), MaxTokens: 1})
+	require.Equal(t, 1500, next.Stats.ReusedTokens)
 }
 
 func TestCheckpointsServeARewrittenHistory(t *testing.T) {

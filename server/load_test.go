@@ -181,3 +181,22 @@ func (r rig) settle(t *testing.T) (goroutines int, heap uint64) {
 	runtime.ReadMemStats(&memory)
 	return runtime.NumGoroutine(), memory.HeapAlloc
 }
+
+func TestAHybridsChatReusesAHistoryThatDropsItsThinking(t *testing.T) {
+	const source = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}" +
+		"{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n\n</think>\n\n{% endif %}"
+	r := start(t, "qwen35", specdec.Options{ChatTemplate: source}, Options{})
+	const imEnd = 299
+	messages, history := []object{{"role": "system", "content": "Answer in a few words."}}, 0
+	for _, question := range []string{"What is a page?", "And a prefix?", "ok", "Why keep one?"} {
+		messages = append(messages, object{"role": "user", "content": question})
+		got := r.answer(t, chatPath, object{"messages": messages, "max_tokens": 8, "return_token_ids": true})
+		require.Equal(t, history, got.Usage.Details.Cached)
+		for i, token := range got.Choices[0].PromptIDs {
+			if token == imEnd {
+				history = i + 1
+			}
+		}
+		messages = append(messages, object{"role": "assistant", "content": got.Choices[0].Message.Content})
+	}
+}

@@ -12,8 +12,9 @@ import (
 	"github.com/specdec/specdec/internal/backend"
 )
 
-// ErrOutOfMemory is inside the error of a device that could not get memory. A Target or a drafter of your own may
-// return it too. An Engine then frees memory and tries again, with new sequences in place of those that were running.
+// ErrOutOfMemory is inside the error of a device that could not get memory. A Target of your own may return it from
+// NewSequence, Forward and Fork, and a drafter from any method. An Engine then frees memory and tries again, with new
+// sequences in place of those that were running. From a Sequence's Commit, it fails that request as any error does.
 var ErrOutOfMemory = backend.ErrOutOfMemory
 
 // A Target is a language model. One goroutine uses a Target and its sequences at a time.

@@ -32,7 +32,7 @@ type serveCmd struct {
 	MaxBody     int64         `group:"Limits" default:"4" help:"MiB in a request's body; more gets a 413."`
 	MaxContext  int           `group:"Limits" placeholder:"N" help:"Tokens of one request, prompt and answer together. The default is the model's context."`
 	StateMemory int           `group:"Limits" placeholder:"MIB" help:"MiB for the states of requests, the drafter and the prefix cache. The default is most of what is free."`
-	PrefixCache *int          `group:"Limits" placeholder:"MIB" help:"MiB of it for earlier prompts; 0 for none. The default is 512, or all of a --state-memory."`
+	PrefixCache *int          `group:"Limits" placeholder:"MIB" help:"MiB of it for earlier prompts; 0 for none. The default is 512, more for large checkpoints, or all of a --state-memory."`
 	Drain       time.Duration `group:"Limits" default:"30s" help:"How long running requests may take after SIGTERM."`
 	Stall       time.Duration `group:"Limits" default:"30s" help:"How long a round may last before /health reports that it hangs."`
 

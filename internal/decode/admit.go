@@ -66,10 +66,14 @@ func (l *Loop) admit() {
 		if short && l.prefixes.Evict() || g.follows() {
 			continue
 		}
-		if err != nil && (!short || len(l.running) == 0) {
+		if err != nil && !short {
 			l.fail(g, err)
-		} else if !started {
+		} else if !started && len(l.running) > 0 {
 			break
+		} else if short && l.drafts(g) {
+			g.plain = true
+		} else if short {
+			l.fail(g, err)
 		}
 	}
 	l.changed = false

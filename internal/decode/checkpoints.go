@@ -15,7 +15,7 @@ const (
 
 // planCheckpoints chooses where a prompt's state is kept for later texts. An earlier text parted from it at branch.
 func (l *Loop) planCheckpoints(g *Generation, branch int) {
-	if l.prefixes.Budget <= 0 || !g.state.Forkable() {
+	if !l.keepsPrefixes() || !g.state.Forkable() {
 		return
 	}
 	// A state that cannot rewind stops a token short, since the same prompt must run its last token again.
@@ -24,10 +24,7 @@ func (l *Loop) planCheckpoints(g *Generation, branch int) {
 		end, wanted = end-1, append(wanted, l.likelyBranches(g.Prompt)...)
 	}
 	g.stopAt(end)
-	planned := []int{g.committed, end}
-	// One prompt's checkpoints take at most half of the store, unless that would leave too few.
-	each := max(1, budget.Bytes(slices.Concat(l.Info.Footprints, l.DraftInfo.Footprints), 1, 1))
-	most := min(max(min(l.prefixes.Budget, l.limit())/2/each, fewestCheckpoints), mostCheckpoints)
+	planned, most := []int{g.committed, end}, l.checkpointsFor(g)
 	for _, length := range wanted {
 		near := func(other int) bool { return other != end && max(length-other, other-length) < leastShared }
 		if length > g.committed && length < end && len(planned) <= most && !slices.ContainsFunc(planned, near) {
@@ -35,6 +32,16 @@ func (l *Loop) planCheckpoints(g *Generation, branch int) {
 			g.stopAt(length)
 		}
 	}
+}
+
+// checkpointsFor is how many checkpoints of a prompt fit half of the store, unless those are too few.
+func (l *Loop) checkpointsFor(g *Generation) int {
+	if len(l.Info.Footprints) == 0 { // Each may be a whole copy.
+		return fewestCheckpoints
+	}
+	footprints := slices.Concat(l.Info.Footprints, l.draftFootprints(g.state.Session != nil))
+	each := max(1, budget.CheckpointBytes(footprints, len(g.Prompt), l.PrefillRows))
+	return min(max(min(l.prefixes.Budget, l.limit())/2/each, fewestCheckpoints), mostCheckpoints)
 }
 
 // likelyBranches lists where later prompts may part from one, likeliest first: after its last message, after its
@@ -90,7 +97,7 @@ func (l *Loop) checkpoint(g *Generation) {
 		return
 	}
 	l.changed = true // Its followers can start.
-	if l.prefixes.Budget <= 0 || !g.state.Forkable() || !l.makeRoom(l.forkBytes(g.committed, g.state.Session != nil)) {
+	if !l.keepsPrefixes() || !g.state.Forkable() || !l.makeRoom(l.forkBytes(g.committed, g.state.Session != nil)) {
 		return
 	}
 	if fork, ok := g.state.Fork(g.committed, true); ok {

@@ -92,9 +92,7 @@ func New(c Config) (*Loop, error) {
 	}
 	l.executor = exec.New(c.Target)
 	l.traits = l.executor.Traits()
-	if l.PrefillRows == 0 {
-		l.PrefillRows = l.traits.PrefillRows
-	}
+	l.PrefillRows = min(cmp.Or(c.PrefillRows, l.traits.PrefillRows), math.MaxInt32/2) // Sums must not overflow.
 	l.prefixes = prefix.Store{Budget: c.PrefixBytes, Limit: l.limit(), Ledger: &l.ledger, Rewinds: l.traits.Rewinds}
 	l.ContextWanted = min(l.Info.Context, cmp.Or(c.MaxContext, math.MaxInt))
 	l.Info.Context = l.longest(l.ContextWanted)
@@ -151,7 +149,7 @@ func (l *Loop) FailAll(err error) {
 // release lets go of a Generation's state. One that is sound may serve a later text.
 func (l *Loop) release(g *Generation, sound bool) {
 	l.running, l.changed = without(l.running, g), true
-	keep := l.leavePipeline(g, sound && l.prefixes.Budget > 0)
+	keep := l.leavePipeline(g, sound && l.keepsPrefixes())
 	if g.endSession() == nil && keep {
 		l.prefixes.Keep(g.textUpTo(g.committed))
 	} else {

@@ -138,7 +138,7 @@ func (l *Loop) giveWay() (possible bool) {
 		l.preempt(g, true)
 	case g.state.Session != nil:
 		g.dropSession()
-	case !g.plain:
+	case g.state.Claim.Guessed():
 		g.plain = true
 		l.preempt(g, true)
 	default:
@@ -154,7 +154,11 @@ type caution struct {
 	running     int         // the most at once
 	prefillRows int
 	noGuesses   bool
+	// Once all have had to start again, nothing is kept. Evicting it would be a step that they could take for ever.
+	noPrefixes bool
 }
+
+func (l *Loop) keepsPrefixes() bool { return l.prefixes.Budget > 0 && !l.caution.noPrefixes }
 
 // survive takes one step to free memory after a round has run out of it, and the next round tries again.
 // It reports whether the error was of that kind, and some step was left.
@@ -187,6 +191,7 @@ func (l *Loop) survive(err error) bool {
 		return false
 	}
 	if !sound {
+		c.noPrefixes = true
 		l.prefixes.Clear()
 		for len(l.running) > 0 {
 			l.preempt(l.running[0], false)

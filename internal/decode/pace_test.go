@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/specdec/specdec/internal/toy"
 	"github.com/specdec/specdec/target"
 )
 
@@ -66,6 +67,19 @@ func TestAShortPromptPassesLongOnesAndNoneStarves(t *testing.T) {
 		require.Len(t, rounds(t, l, add(2, 1)), 1)
 		require.True(t, oldest.Done || oldest.committed > before)
 	}
+}
+
+func TestAShortPromptDoesNotWaitForTheLongOneThatStartsLikeIt(t *testing.T) {
+	tt := toy.NewTarget(3)
+	l, err := New(Config{Target: tt, PrefillRows: 64, Now: func() time.Time { return time.Time{} }})
+	require.NoError(t, err)
+	var short *Generation
+	for _, prompt := range [][]int32{slices.Repeat([]int32{1}, 2000), make([]int32, 3000), make([]int32, 20)} {
+		short = l.NewGeneration(Request{Prompt: prompt, MaxTokens: 1})
+		require.NoError(t, l.Add(short))
+	}
+	require.True(t, short.follows())
+	require.Len(t, rounds(t, l, short), 2)
 }
 
 func TestAStreamKeepsFlowingBesideALongPrompt(t *testing.T) {

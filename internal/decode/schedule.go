@@ -80,7 +80,7 @@ func (l *Loop) assign(p *pass) {
 	chunks := l.round.chunks[:0]
 	for _, g := range l.running {
 		if !g.decoding() {
-			chunks = append(chunks, chunk{Generation: g})
+			chunks = append(chunks, chunk{Generation: g, distance: l.distance(g)})
 		} else if p.rows < l.maxRows() {
 			p.join(g, 1, true)
 		}
@@ -95,7 +95,7 @@ func (l *Loop) assign(p *pass) {
 	left.rows, left.seconds = left.rows-half.rows, half.seconds
 	l.extend(&chunks[0], &half)
 	left.rows, left.seconds = left.rows+half.rows, left.seconds+half.seconds
-	slices.SortStableFunc(chunks, func(a, b chunk) int { return cmp.Compare(a.prefillEnd()-a.committed, b.prefillEnd()-b.committed) })
+	slices.SortStableFunc(chunks, func(a, b chunk) int { return cmp.Compare(a.distance, b.distance) })
 	for i := range chunks {
 		l.extend(&chunks[i], &left)
 		if chunks[i].rows > 0 {
@@ -107,7 +107,18 @@ func (l *Loop) assign(p *pass) {
 // A chunk is the rows of a prompt in one pass.
 type chunk struct {
 	*Generation
-	rows int
+	rows, distance int
+}
+
+// distance is how many rows a prompt is from its end, or from that of a shorter one that waits for it.
+func (l *Loop) distance(g *Generation) int {
+	end := g.prefillEnd()
+	for _, other := range l.waiting {
+		if other.leader == g && other.follows() {
+			end = min(end, other.prefillEnd())
+		}
+	}
+	return end - g.committed
 }
 
 // An allowance is what a pass can still give to prompts.

@@ -4,7 +4,9 @@ package gputest
 import (
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,7 +37,7 @@ type Card struct {
 	Refuse func(bytes int) bool
 
 	warming               bool
-	watched               []backend.Buffer
+	watched, states       []backend.Buffer
 	watchBelow, peakBytes int
 }
 
@@ -61,7 +63,10 @@ func (c *Card) Alloc(bytes int) (backend.Buffer, error) {
 	buffer, err := c.Backend.Alloc(bytes)
 	if err == nil && bytes < c.watchBelow {
 		c.watched = append(c.watched, buffer)
-		c.peakBytes = max(c.peakBytes, c.LiveBytes())
+		if _, caller, _, _ := runtime.Caller(1); !strings.Contains(caller, "internal/exec/") {
+			c.states = append(c.states, buffer)
+			c.peakBytes = max(c.peakBytes, liveBytes(c.states))
+		}
 	}
 	return buffer, err
 }
@@ -70,14 +75,16 @@ func (c *Card) Alloc(bytes int) (backend.Buffer, error) {
 func (c *Card) Watch(below int) { c.watchBelow = below }
 
 // LiveBytes is the size of the watched buffers that are not freed.
-func (c *Card) LiveBytes() (bytes int) {
-	for _, buffer := range c.watched {
+func (c *Card) LiveBytes() int { return liveBytes(c.watched) }
+
+func liveBytes(buffers []backend.Buffer) (bytes int) {
+	for _, buffer := range buffers {
 		bytes += buffer.Bytes() // The CPU's are empty once freed.
 	}
 	return bytes
 }
 
-// PeakBytes is the most that LiveBytes has been.
+// PeakBytes is the most that LiveBytes has been, without the executors' scratch memory, which no budget covers.
 func (c *Card) PeakBytes() int { return c.peakBytes }
 
 // Begin implements backend.Operations.

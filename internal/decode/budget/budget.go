@@ -18,6 +18,18 @@ func Bytes(footprints []cache.Footprint, length, chunk int) (bytes int) {
 	return bytes
 }
 
+// CheckpointBytes is the most that a fork keeps to itself once its original has gone on.
+func CheckpointBytes(footprints []cache.Footprint, length, chunk int) (bytes int) {
+	for _, f := range footprints {
+		pages := 1
+		if !f.Shared || f.Window > 0 {
+			pages = mostPages(f, length, chunk)
+		}
+		bytes += f.FixedBytes + pages*f.PageBytes
+	}
+	return bytes
+}
+
 func mostPages(f cache.Footprint, length, chunk int) int {
 	if f.Window > 0 {
 		return min(paging.Count(length), paging.Count(f.Window+chunk)+1)
@@ -198,6 +210,11 @@ func (c *Claim) Bytes() int {
 		bytes += p.FixedBytes + p.guesses*p.GuessBytes + (len(p.pages)-p.oldest)*p.PageBytes
 	}
 	return bytes
+}
+
+// Guessed reports whether the Claim has taken guesses, whose memory a fork would not have.
+func (c *Claim) Guessed() bool {
+	return slices.ContainsFunc(c.parts, func(p part) bool { return p.guesses > 0 })
 }
 
 // Fork returns a running Claim for the first n positions, with or without the drafter's parts.

@@ -17,6 +17,22 @@ var (
 	fixed   = cache.Footprint{FixedBytes: 10, GuessBytes: 1}
 )
 
+func TestACheckpointKeepsItsWindowToItself(t *testing.T) {
+	var ledger Ledger
+	footprints := []cache.Footprint{growing, sliding, fixed}
+	text := ledger.Open(footprints, nil)
+	var checkpoint *Claim
+	for length := range 1000 {
+		if length == 520 {
+			checkpoint = text.Fork(length, true)
+		}
+		text.Take(Step{Length: length, Certain: 1})
+	}
+	with := ledger.Total
+	checkpoint.Release()
+	require.Equal(t, with-ledger.Total, CheckpointBytes(footprints, 1000, 1))
+}
+
 func TestASharedPageCountsOnceUntilItIsWritten(t *testing.T) {
 	var ledger Ledger
 	text := ledger.Open([]cache.Footprint{growing, fixed}, nil)
