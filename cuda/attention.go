@@ -6,7 +6,11 @@ import (
 	"github.com/specdec/specdec/internal/backend"
 )
 
-const maxHeadDim, maxGroup = 256, 32 // a group is the query heads of one key head
+const (
+	maxHeadDim, maxGroup = 512, 32 // A group is the query heads of one key head.
+	// Heads past this many channels are taken in halves, and in smaller groups.
+	wholeHeadDim, maxHalvedGroup = 256, 16
+)
 
 type pages struct {
 	layer, heads     int32
@@ -21,14 +25,15 @@ func pagesOf(l backend.KVLayout, layer int) pages {
 func (p pages) queryBytes() int { return int(p.padded) * 2 << p.exact }
 
 type rotateArgs struct {
-	plan                address
-	pages               pages
-	q, k, v             sums
-	values              view
-	qNorm, kNorm        norm
-	rotary              view
-	queries             address
-	queryHeads, perWarp int32
+	plan                    address
+	pages                   pages
+	q, k, v                 sums
+	values                  view
+	qNorm, kNorm, vNorm     norm
+	rotary                  view
+	queries                 address
+	queryHeads, storedHeads int32
+	perWarp, _              int32
 }
 
 type attendArgs struct {
@@ -37,28 +42,29 @@ type attendArgs struct {
 	queries, sums, totals address
 	out                   view
 	next                  operand
+	sinks                 address
 	queryHeads            int32
 	scale                 float32
 }
 
 func (d *device) Attention(op backend.Attention) {
-	if op.Sinks.Exists() || op.Scale != 0 {
-		d.failf(noKernel)
-		return
-	}
 	heads := op.Q.Cols / op.Layout.Dim
 	group := heads / op.Layout.Heads
-	if op.Layout.Dim > maxHeadDim || group > maxGroup {
+	mostGroup := maxGroup
+	if op.Layout.Dim > wholeHeadDim {
+		mostGroup = maxHalvedGroup
+	}
+	if op.Layout.Dim > maxHeadDim || group > mostGroup {
 		d.failf("attention has heads of %d channels in groups of %d, but the limits are %d and %d: use the CPU",
-			op.Layout.Dim, group, maxHeadDim, maxGroup)
+			op.Layout.Dim, group, maxHeadDim, mostGroup)
 		return
 	}
 	want := tableKey{
-		state: op.State, rows: op.K.Rows, keyHeads: op.Layout.Heads, group: group, dim: op.Layout.Dim,
+		state: op.State, rows: op.Rows(), keyHeads: op.Layout.Heads, group: group, dim: op.Layout.Dim,
 		window: op.Window, bidirectional: op.Bidirectional,
 	}
 	_, wideBytes := wideAttendKernel(op.Layout.Dim)
-	want.wideFits = !op.Layout.Exact && wideBytes <= d.stream.SharedBytes
+	want.wideFits = !op.Layout.Exact && op.Layout.Dim <= wholeHeadDim && wideBytes <= d.stream.SharedBytes
 	plan := d.tableFor(want)
 	rotated := d.rotate(op, plan.at, heads)
 	if op.Out.Exists() {
@@ -70,27 +76,44 @@ func (d *device) rotate(op backend.Attention, plan address, heads int) rotateArg
 	const warps, fillingHeads, mostPerWarp = 4, 3840, 5 // with more heads than fill the card, a warp takes several
 	args := rotateArgs{
 		plan: plan, pages: pagesOf(op.Layout, op.Layer), q: viewOf(op.Q).sums(), k: viewOf(op.K).sums(), v: viewOf(op.V).sums(),
-		qNorm: normOf(op.QNorm), kNorm: normOf(op.KNorm), rotary: viewOf(op.Rotary), queryHeads: int32(heads),
+		qNorm: normOf(op.QNorm), kNorm: normOf(op.KNorm), vNorm: normOf(op.VNorm), rotary: viewOf(op.Rotary),
+		queryHeads: int32(heads), storedHeads: int32(op.K.Cols / op.Layout.Dim),
 	}
 	if h := d.handoff; h.sums.data != 0 && !h.add && sideBySide(h.tensor, op) {
-		args.q, args.k, args.v = h.sums, h.sums.from(op.Q.Cols), h.sums.from(op.Q.Cols+op.K.Cols)
+		args.q, args.k, args.v = h.sums, h.sums.from(op.Q.Cols), h.sums.from(h.tensor.Cols-op.V.Cols)
 		args.values, d.handoff = viewOf(op.V), handoff{}
+		if op.V == op.K {
+			args.values = view{}
+		}
 	}
 	d.settle()
-	args.queries = d.reserve(&d.scratch.queries, op.K.Rows*heads*args.pages.queryBytes())
+	args.queries = d.reserve(&d.scratch.queries, op.Rows()*heads*args.pages.queryBytes())
 	k := rotateAnyKernel
-	if op.Layout.Dim <= 128 && op.Layout.Dim%4 == 0 && args.q.aligned() && args.k.aligned() && args.v.aligned() {
+	switch quads := op.Layout.Dim%4 == 0 && args.q.aligned() && args.k.aligned() && args.v.aligned(); {
+	case quads && op.Layout.Dim <= 128 && !op.VNorm.Weight.Exists():
 		k = rotateKernel
+	case quads && op.Layout.Dim <= 256:
+		k = rotate256Kernel
 	}
-	args.perWarp = int32(min(ceilDiv(op.K.Rows*(heads+op.Layout.Heads), fillingHeads), mostPerWarp))
-	launch(d, k, blocks(op.K.Rows, ceilDiv(heads+op.Layout.Heads, warps*int(args.perWarp)), 1, warps*warpLanes), args)
+	heads += int(args.storedHeads)
+	args.perWarp = int32(min(ceilDiv(op.Rows()*heads, fillingHeads), mostPerWarp))
+	launch(d, k, blocks(op.Rows(), ceilDiv(heads, warps*int(args.perWarp)), 1, warps*warpLanes), args)
 	return args
 }
 
-// sideBySide reports whether t is the queries, keys and values, and nothing else.
+// sideBySide reports whether t is the queries, keys and values that there are, and nothing else.
 func sideBySide(t backend.Tensor, op backend.Attention) bool {
-	return t.Cols == op.Q.Cols+op.K.Cols+op.V.Cols && (!op.Q.Exists() || op.Q == t.Columns(0, op.Q.Cols)) &&
-		op.K == t.Columns(op.Q.Cols, op.K.Cols) && op.V == t.Columns(op.Q.Cols+op.K.Cols, op.V.Cols)
+	if op.V == op.K {
+		op.V = backend.Tensor{}
+	}
+	first := 0
+	for _, part := range [...]backend.Tensor{op.Q, op.K, op.V} {
+		if part.Exists() && part != t.Columns(first, part.Cols) {
+			return false
+		}
+		first += part.Cols
+	}
+	return first == t.Cols
 }
 
 func (s sums) from(col int) sums {
@@ -114,6 +137,10 @@ func (d *device) attend(op backend.Attention, plan table, rotated rotateArgs) {
 		sums:   d.reserve(&d.scratch.parts, plan.parts*heads*padded*backend.ElementBytes),
 		totals: d.reserve(&d.scratch.totals, plan.parts*heads*2*backend.ElementBytes),
 		scale:  float32(math.Log2E / math.Sqrt(float64(op.Layout.Dim))),
+		sinks:  addressOf(op.Sinks),
+	}
+	if op.Scale != 0 {
+		args.scale = math.Log2E * op.Scale
 	}
 	if !op.Layout.Exact {
 		args.next = d.offerOperand(op.Out)
@@ -143,13 +170,16 @@ func (d *device) attend(op backend.Attention, plan table, rotated rotateArgs) {
 // attendKernel also gives the queries that one of its blocks takes, and the shared memory that it needs.
 func attendKernel(dim int) (k kernel, queries, sharedBytes int) {
 	k, queries, cols, sheets := attend256Kernel, 32, 256, 1
-	if dim <= 64 {
+	switch {
+	case dim <= 64:
 		k, queries, cols, sheets = attend64Kernel, 64, 64, 2
-	} else if dim <= 128 {
+	case dim <= 128:
 		k, queries, cols, sheets = attend128Kernel, 64, 128, 2
+	case dim > wholeHeadDim:
+		k, queries, cols = attend512Kernel, maxHalvedGroup, maxHeadDim
 	}
 	const recordBytes = 32
-	return k, queries, queries*(recordBytes+2*(cols+chunkPositions)) + sheets*chunkPositions*cols*2
+	return k, queries, queries*(recordBytes+2*(cols+chunkPositions)) + sheets*chunkPositions*min(cols, wholeHeadDim)*2
 }
 
 const wideQueries = 128

@@ -9,6 +9,7 @@ type routeArgs struct {
 	logits, in                       view
 	rounded                          operand
 	slots, weights, sources, experts address
+	scales                           address
 	rows, chosen, renormalize        int32
 	blocks, width, _                 int32
 }
@@ -35,6 +36,7 @@ func (d *device) Experts(op backend.Experts) {
 	width, slots := int(routes.width), int(routes.blocks*routes.width)
 
 	product := productArgs{stack: stack{gateUp.weights}, expertBytes: uint64(gateUp.expertBytes), experts: routes.experts, rows: int32(slots)}
+	product.bias, product.activation = addressOf(op.GateUpBias), op.Activation
 	if shared {
 		product.in, product.usedRows, product.sharedInput = routes.rounded, int32(rows), 1
 	} else {
@@ -47,11 +49,11 @@ func (d *device) Experts(op backend.Experts) {
 
 	product.stack, product.expertBytes, product.in, product.next = stack{down.weights}, uint64(down.expertBytes), product.next, operand{}
 	product.out = view{d.reserve(&d.scratch.sums, slots*op.Out.Cols*backend.ElementBytes), down.channels, down.channels}
-	product.sharedInput, product.routed = 0, 1
+	product.sharedInput, product.routed, product.bias = 0, 1, addressOf(op.DownBias)
 	d.reorder(&product, down.order, width)
 	d.launchProduct(&product, c)
 
-	d.handoff = handoff{tensor: op.Out, add: true, sums: product.out.sums(), mixture: mixture{slots: routes.slots, weights: routes.weights, chosen: routes.chosen}}
+	d.handoff = handoff{tensor: op.Out, add: !op.Replace, sums: product.out.sums(), mixture: mixture{slots: routes.slots, weights: routes.weights, chosen: routes.chosen}}
 }
 
 // route chooses each row's experts and sorts the choices into blocks, of which there are as many as could be needed.
@@ -68,7 +70,7 @@ func (d *device) route(op backend.Experts, experts int, exact, shared bool) rout
 		most = min(count, experts+count/width)
 	}
 	args := routeArgs{
-		sums: viewOf(op.Router).sums(), logits: viewOf(op.Router),
+		sums: viewOf(op.Router).sums(), logits: viewOf(op.Router), scales: addressOf(op.Scales),
 		rows: int32(rows), chosen: int32(op.Chosen), renormalize: flag(op.Renormalize), blocks: int32(most), width: int32(width),
 	}
 	if h := d.handoff; h.tensor == op.Router && h.sums.data != 0 && !h.add {

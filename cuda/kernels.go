@@ -18,6 +18,9 @@ const (
 	reorderKernel
 	copyKernel
 	gateKernel
+	addNormedKernel
+	activateKernel
+	capKernel
 	streamKernel
 	packKernel
 	embedKernel
@@ -33,6 +36,7 @@ const (
 	weighKernel
 	branchKernel
 	rotateKernel
+	rotate256Kernel
 	rotateAnyKernel
 	moveKernel
 	exactAttendKernel
@@ -51,6 +55,7 @@ const (
 	attend64Kernel
 	attend128Kernel
 	attend256Kernel
+	attend512Kernel
 	wideAttend64Kernel
 	wideAttend128Kernel
 	wideAttend256Kernel
@@ -92,13 +97,14 @@ func (k kernel) String() string {
 		return productShapes[k-firstProductKernel].String()
 	}
 	return [firstProductKernel]string{
-		"prepare", "add_and_norm", "add_and_norm_long", "reorder", "copy_runs", "gate", "stream", "pack", "embed",
+		"prepare", "add_and_norm", "add_and_norm_long", "reorder", "copy_runs", "gate", "add_normed", "activate", "cap", "stream", "pack", "embed",
 		"product_exact", "product_exact_wide", "route", "group",
 		"top_of_slices", "rest_of_slices", "top_of_rows",
 		"choose", "edit_rows", "weigh", "branch",
-		"rotate", "rotate_any", "move_slots", "attend_exact", "merge", "merge_few", "conv", "conv_advance", "conv_replay", "block_conv",
+		"rotate", "rotate256", "rotate_any", "move_slots", "attend_exact", "merge", "merge_few",
+		"conv", "conv_advance", "conv_replay", "block_conv",
 		"delta_prepare", "delta_finish", "delta_replay",
-		"delta", "attend64", "attend128", "attend256", "attend_wide64", "attend_wide128", "attend_wide256",
+		"delta", "attend64", "attend128", "attend256", "attend512", "attend_wide64", "attend_wide128", "attend_wide256",
 	}[k]
 }
 

@@ -101,7 +101,7 @@ func (d *device) Linear(op backend.Linear) {
 	d.reorder(&args, order, c.width)
 	switch splits, cols := c.outputs(), int32(op.Out.Cols); {
 	case s[0].gated != 0:
-		args.bias = addressOf(op.Bias)
+		args.bias, args.activation = addressOf(op.Bias), op.Activation
 		if !exact {
 			args.next = d.newOperand(d.spareOperand(args.in), rows, op.Out.Cols, false)
 			d.handoff = handoff{tensor: op.Out, operand: args.next}

@@ -101,3 +101,7 @@ func TestAStackOfEncodingsKeepsEachAndGivesItsProducts(t *testing.T) {
 func TestScatteredGroupsKeepTheirBits(t *testing.T) {
 	onEachRig(t, func(t *testing.T, r rig) { backendtest.CheckScatteredWithin(t, r.open(t), 0x1p-8, 0.02) })
 }
+
+func TestAGateAndItsUpProjectionKeepTheirOwnPackings(t *testing.T) {
+	onEachRig(t, func(t *testing.T, r rig) { backendtest.CheckMixedGate(t, r.open(t), 0.02) })
+}

@@ -3,6 +3,8 @@ package cuda
 import (
 	"math"
 	"math/bits"
+
+	"github.com/specdec/specdec/internal/backend"
 )
 
 // These were chosen by measuring an H100 and an H200.
@@ -40,6 +42,7 @@ type productArgs struct {
 	rows, splits                  int32
 	usedRows, sharedInput, routed int32
 	ringBytes, lead, pace         int32
+	activation                    backend.Activation
 }
 
 // A cut is how a product is divided among blocks. Only its splits change the result.

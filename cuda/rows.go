@@ -9,9 +9,15 @@ type handoff struct {
 	sums    sums
 	mixture mixture
 	add     bool
-	copy    view // optional: where the values must then be copied
+	sandwich
+	copy view // optional: where the values must then be copied
 	// If there is an operand, it is a copy of the tensor that is ready for a product.
 	operand operand
+}
+
+// finishing starts a launch that finishes the tensor.
+func (h *handoff) finishing() prepareArgs {
+	return prepareArgs{sums: h.sums, mixture: h.mixture, add: flag(h.add), x: viewOf(h.tensor), copy: h.copy, after: h.after, scale: h.scale}
 }
 
 // settle finishes the last operation by itself.
@@ -19,7 +25,7 @@ func (d *device) settle() {
 	h := d.handoff
 	d.handoff = (handoff{})
 	if h.sums.data != 0 {
-		d.launchPrepare(h.tensor.Rows, prepareArgs{sums: h.sums, mixture: h.mixture, add: flag(h.add), x: viewOf(h.tensor), copy: h.copy})
+		d.launchPrepare(h.tensor.Rows, h.finishing())
 	}
 }
 
@@ -27,35 +33,39 @@ type prepareArgs struct {
 	sums             sums
 	mixture          mixture
 	x, copy          view
-	norm             norm
+	norm, after      norm
 	out              operand
 	normed           view
 	sources          address
 	add, run, padded int32
-	_                int32
+	scale            float32
 }
 
 // reading starts a launch that reads all of x, and that finishes x first if the last operation left it so.
 func (d *device) reading(x backend.Tensor, n backend.Norm) prepareArgs {
-	args := prepareArgs{x: viewOf(x), norm: normOf(n)}
-	if h := d.handoff; h.tensor == x {
-		args.sums, args.mixture, args.add, args.copy, d.handoff = h.sums, h.mixture, flag(h.add), h.copy, handoff{}
+	args := prepareArgs{x: viewOf(x)}
+	if h := d.handoff; h.tensor == x && (h.scale == 0 || n.Weight.Cols == x.Cols) {
+		args, d.handoff = h.finishing(), handoff{}
 	}
 	d.settle()
+	args.norm = normOf(n)
 	return args
 }
 
 func (d *device) launchPrepare(rows int, args prepareArgs) {
 	const mostThreads, perThread, unnormedRun = 512, 8, 2048
-	args.run = args.norm.cols
+	args.run = max(args.norm.cols, args.after.cols)
 	if args.run == 0 {
 		args.run = max(1, min(args.x.cols, unnormedRun))
 	}
 	threads := min(mostThreads, roundUp(ceilDiv(int(args.run), perThread), warpLanes))
 	k := prepareKernel
-	if args.addsAndNorms() && int(args.run) <= threads*perThread {
+	switch {
+	case args.scale != 0:
+		k = addNormedKernel
+	case args.addsAndNorms() && int(args.run) <= threads*perThread:
 		k = addAndNormKernel
-	} else if args.addsAndNorms() && int(args.run) <= threads*perThread*3/2 {
+	case args.addsAndNorms() && int(args.run) <= threads*perThread*3/2:
 		k = longAddAndNormKernel
 	}
 	launch(d, k, blocks(rows, ceilDiv(int(args.x.cols), int(args.run)), 1, threads), args)

@@ -8,7 +8,7 @@ type Norm struct {
 
 // Add is Out = (Out + Norm(In)) · Scale. Without In it only scales.
 type Add struct {
-	Out, In Tensor
+	Out, In Tensor // In may be overwritten
 	Norm    Norm
 	Scale   float32 // 0 for none
 }
@@ -45,7 +45,7 @@ type Experts struct {
 // does not see are never used, so they may hold anything.
 type Attention struct {
 	Out, Q Tensor // without these, K and V are only stored
-	// V may be K. Without both, nothing is stored, and the rows find what their slots already hold.
+	// Q and K may be overwritten, and V may be K. Without both, nothing is stored, and the rows find what their slots already hold.
 	K, V                Tensor
 	QNorm, KNorm, VNorm Norm
 	Scale               float32 // of the scores; 0 for 1/√Dim

@@ -42,6 +42,9 @@ func (l KVLayout) SlotBytes() int {
 // PageBytes is the size of one page of all layers.
 func (l KVLayout) PageBytes() int { return l.Layers * l.Heads * 2 * PageSlots * l.SlotBytes() }
 
+// MaxQuantisedDim is the widest head whose scales fit in a slot.
+const MaxQuantisedDim = 256
+
 // QuantisesKV reports whether a device was asked to keep keys and values in 8 bits.
 func QuantisesKV(device Backend) bool {
 	d, ok := device.(interface{ QuantisesKV() bool })

@@ -47,6 +47,35 @@ func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
 
 func silu(x float64) float64 { return x * sigmoid(x) }
 
+// An activation is written as its model's paper has it. Nil is none.
+type activation func(gate, up float64) float64
+
+// A gating is an activation on the device and on the host.
+type gating struct {
+	name string
+	backend.Activation
+	apply activation
+}
+
+func swiGLU() *gating {
+	return &gating{apply: func(gate, up float64) float64 { return silu(gate) * up }}
+}
+
+func geGLU() *gating {
+	return &gating{"/gelu", backend.GeGLU(), func(x, up float64) float64 {
+		return 0.5 * x * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))) * up
+	}}
+}
+
+// clampedGLU has a limit low enough that leaving it out is seen.
+func clampedGLU() *gating {
+	const slope, limit = 1.702, 1.25
+	return &gating{"/clamped", backend.Activation{Slope: slope, Limit: limit, Shift: 1}, func(gate, up float64) float64 {
+		gate = min(gate, limit)
+		return gate * sigmoid(slope*gate) * (min(max(up, -limit), limit) + 1)
+	}}
+}
+
 func softplus(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }
 
 func logSumExp(x []float64) float64 {

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -15,6 +16,10 @@ type attentionCase struct {
 	window                     int
 	hiddenFrom, hiddenTo       int
 	norms, bidirectional       bool
+	scale                      float32
+	sinks                      bool
+	keysAsValues               bool // with a norm of their own
+	apart                      bool // One operation stores, and the next attends.
 }
 
 func attentionChecks(o Options) (checks []Check) {
@@ -30,13 +35,18 @@ func attentionChecks(o Options) (checks []Check) {
 		{name: "block-alone", heads: 1, kvHeads: 1, dim: 10, pairs: 5, rows: 4, bidirectional: true},
 		{name: "block-window", heads: 2, kvHeads: 1, dim: 16, pairs: 8, prefix: 70, rows: 9, window: 4, bidirectional: true},
 		{name: "block-hidden", heads: 2, kvHeads: 1, dim: 16, pairs: 8, prefix: 135, rows: 5, hiddenFrom: 2, hiddenTo: 130, bidirectional: true},
+		{name: "sinks", heads: 6, kvHeads: 2, dim: 24, pairs: 12, prefix: 124, rows: 10, window: 9, sinks: true},
+		{name: "stored-apart", heads: 2, kvHeads: 1, dim: 16, pairs: 8, prefix: 60, rows: 9, norms: true, scale: 1, apart: true},
+		{name: "widest-heads", heads: 2, kvHeads: 1, dim: 512, pairs: 256, prefix: 3, rows: 4, norms: true, scale: 0.1, keysAsValues: true},
 	}
 	if !o.Small {
 		cases = append(cases,
 			attentionCase{name: "prefill", heads: 9, kvHeads: 3, dim: 64, pairs: 32, rows: 200},
 			attentionCase{name: "prefill-window", heads: 2, kvHeads: 1, dim: 64, pairs: 32, rows: 270, window: 100},
 			attentionCase{name: "very-long", heads: 8, kvHeads: 2, dim: 128, pairs: 64, prefix: 2030, rows: 40, norms: true},
-			attentionCase{name: "wide-heads", heads: 8, kvHeads: 1, dim: 256, pairs: 32, prefix: 245, rows: 24, norms: true})
+			attentionCase{name: "wide-heads", heads: 8, kvHeads: 1, dim: 256, pairs: 32, prefix: 245, rows: 24, norms: true},
+			attentionCase{name: "many-widest-heads", heads: 16, kvHeads: 1, dim: 512, pairs: 256, prefix: 1140, rows: 24, norms: true, keysAsValues: true},
+			attentionCase{name: "long-sinks", heads: 16, kvHeads: 2, dim: 64, pairs: 32, prefix: 2030, rows: 40, sinks: true})
 	}
 	for _, c := range cases {
 		checks = append(checks,
@@ -75,9 +85,17 @@ func (c attentionCase) sees(position, key int) bool {
 func (c attentionCase) mixer(r *rig, exact bool) mixer {
 	queries, keys := c.heads*c.dim, c.kvHeads*c.dim
 	layout := backend.KVLayout{Layers: layers, Heads: c.kvHeads, Dim: c.dim, Exact: exact}
-	var qNorm, kNorm norm
+	var w attentionWeights
 	if c.norms {
-		qNorm, kNorm = r.norm(c.dim), r.norm(c.dim)
+		w.qNorm, w.kNorm = r.norm(c.dim), r.norm(c.dim)
+	}
+	if c.keysAsValues {
+		w.vNorm = r.norm(c.dim)
+	}
+	var sinks backend.Tensor
+	if c.sinks {
+		values := r.uniform(1, c.heads, -1, 6)
+		sinks, w.sinks = r.upload(values), widen(values[0])
 	}
 	m := mixer{in: queries + 2*keys + 2*c.pairs, out: queries, tolerance: rounded}
 	if exact {
@@ -85,16 +103,23 @@ func (c attentionCase) mixer(r *rig, exact bool) mixer {
 	}
 	m.run = func(out, in backend.Tensor, layer int) {
 		op := backend.Attention{
-			K: in.Columns(queries, keys), V: in.Columns(queries+keys, keys), KNorm: kNorm.Norm,
+			K: in.Columns(queries, keys), V: in.Columns(queries+keys, keys), KNorm: w.kNorm.Norm, VNorm: w.vNorm.Norm,
 			Rotary: in.Columns(queries+2*keys, 2*c.pairs), Layout: layout, State: stateIndex, Layer: layer,
 		}
+		if c.keysAsValues {
+			op.V = op.K
+		}
+		if c.apart && out.Exists() {
+			r.Attention(op)
+			op.K, op.V = backend.Tensor{}, backend.Tensor{}
+		}
 		if out.Exists() {
-			op.Out, op.Q, op.QNorm = out, in.Columns(0, queries), qNorm.Norm
+			op.Out, op.Q, op.QNorm, op.Scale, op.Sinks = out, in.Columns(0, queries), w.qNorm.Norm, c.scale, sinks
 			op.Window, op.Bidirectional = c.window, c.bidirectional
 		}
 		r.Attention(op)
 	}
-	m.reference = func(history [][]float64) [][]float64 { return c.reference(history, qNorm, kNorm) }
+	m.reference = func(history [][]float64) [][]float64 { return c.reference(history, w) }
 
 	stale := r.alloc(layout.PageBytes())
 	r.store(m, []backend.Buffer{stale}, poison(backend.PageSlots, layers*m.in))
@@ -125,7 +150,16 @@ func (r *rig) store(m mixer, pages []backend.Buffer, rows table) {
 	}
 }
 
-func (c attentionCase) reference(history [][]float64, qNorm, kNorm norm) [][]float64 {
+type attentionWeights struct {
+	qNorm, kNorm, vNorm norm
+	sinks               []float64
+}
+
+func (c attentionCase) reference(history [][]float64, w attentionWeights) [][]float64 {
+	scale, firstValue := cmp.Or(float64(c.scale), 1/math.Sqrt(float64(c.dim))), c.heads+c.kvHeads
+	if c.keysAsValues {
+		firstValue = c.heads
+	}
 	head := func(row []float64, h int) []float64 { return row[h*c.dim:][:c.dim] }
 	rotated := func(row []float64, h int, n norm) []float64 {
 		x, cos, sin := n.apply(head(row, h)), row[len(row)-2*c.pairs:], row[len(row)-c.pairs:]
@@ -139,15 +173,18 @@ func (c attentionCase) reference(history [][]float64, qNorm, kNorm norm) [][]flo
 		group := h / (c.heads / c.kvHeads)
 		var keys [][]float64
 		for _, row := range history {
-			keys = append(keys, rotated(row, c.heads+group, kNorm))
+			keys = append(keys, rotated(row, c.heads+group, w.kNorm))
 		}
 		for i := range out {
-			query, scores, values := rotated(history[c.prefix+i], h, qNorm), []float64(nil), [][]float64(nil)
+			query, scores, values := rotated(history[c.prefix+i], h, w.qNorm), []float64(nil), [][]float64(nil)
 			for at, key := range keys {
 				if c.sees(c.prefix+i, at) {
-					scores = append(scores, dot(query, key)/math.Sqrt(float64(c.dim)))
-					values = append(values, head(history[at], c.heads+c.kvHeads+group))
+					scores = append(scores, dot(query, key)*scale)
+					values = append(values, w.vNorm.apply(head(history[at], firstValue+group)))
 				}
+			}
+			if c.sinks {
+				scores = append(scores, w.sinks[h])
 			}
 			sum, total := make([]float64, c.dim), logSumExp(scores)
 			for j, value := range values {

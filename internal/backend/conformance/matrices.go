@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -29,19 +30,22 @@ func matrixChecks(o Options) (checks []Check) {
 		{rows: 35, in: 70, parts: []int{21, 1, 15}, norm: true, bias: true},
 		{rows: 18, in: 128, parts: []int{64}, add: true},
 		{rows: 6, in: 33, parts: []int{9}, add: true, bias: true},
-		{rows: 18, in: 100, parts: []int{19, 19}, gated: true, norm: true, bias: true},
-		{rows: 9, in: 64, parts: []int{32, 32}, gated: true},
+		{rows: 18, in: 100, parts: []int{19, 19}, gated: swiGLU(), norm: true, bias: true},
+		{rows: 9, in: 64, parts: []int{32, 32}, gated: swiGLU()},
+		{rows: 18, in: 70, parts: []int{37, 37}, gated: geGLU(), norm: true},
 		{rows: 9, in: 1312, parts: []int{10}, norm: true, head: true},
 	}
 	experts := []expertsCase{
 		{rows: 18, hidden: 40, inner: 21, count: 5, chosen: 2, renormalize: true},
 		{rows: 4, hidden: 64, inner: 32, count: 37, chosen: 3},
 		{rows: 2, hidden: 9, inner: 4, count: 2, chosen: 2},
+		{rows: 18, hidden: 44, inner: 21, count: 6, chosen: 2, renormalize: true, gating: clampedGLU(), biases: true},
+		{rows: 5, hidden: 64, inner: 64, count: 4, chosen: 3, renormalize: true, gating: geGLU(), scales: true, replace: true},
 	}
 	if !o.Small {
 		linears = append(linears,
 			linearCase{rows: 140, in: 576, parts: []int{192, 64, 64}, norm: true},
-			linearCase{rows: 70, in: 512, parts: []int{256, 256}, gated: true, norm: true},
+			linearCase{rows: 70, in: 512, parts: []int{256, 256}, gated: swiGLU(), norm: true},
 			linearCase{rows: 18, in: 9728, parts: []int{128}, add: true},
 			linearCase{rows: 18, in: 128, parts: []int{5003}, head: true})
 		experts = append(experts, expertsCase{rows: 70, hidden: 128, inner: 64, count: 32, chosen: 8, renormalize: true})
@@ -113,29 +117,30 @@ func (r *rig) checkMatrix(w backend.Weights, values table, tolerance float64) {
 	r.Linear(backend.Linear{Out: out, In: r.view(x), Weights: m})
 	var want [][]float64
 	for _, row := range x.widen() {
-		want = append(want, product(values.widen(), nil, row, false))
+		want = append(want, product(values.widen(), nil, row, nil))
 	}
 	r.near("product", r.read(out), want, tolerance)
 }
 
 type linearCase struct {
-	rows, in                     int
-	parts                        []int
-	norm, bias, add, gated, head bool
+	rows, in              int
+	parts                 []int
+	norm, bias, add, head bool
+	gated                 *gating
 }
 
 func (c linearCase) check(format backend.Format) Check {
 	return Check{fmt.Sprintf("linear/%s/%dx%v", precisions[format].name, c.in, c.parts), func(r *rig) {
-		w, weights := backend.Weights{Format: format, Gated: c.gated, Head: c.head}, [][]float64(nil)
+		w, weights := backend.Weights{Format: format, Gated: c.gated != nil, Head: c.head}, [][]float64(nil)
 		for _, rows := range c.parts {
 			part := r.grid(rows, c.in)
 			w.Parts, weights = append(w.Parts, encode(part, weight.BF16)), append(weights, part.widen()...)
 		}
-		cols := len(weights)
-		if c.gated {
-			cols /= 2
+		cols, gated := len(weights), gating{}
+		if c.gated != nil {
+			cols, gated = cols/2, *c.gated
 		}
-		op, n, bias := backend.Linear{Weights: r.pack(w, cols, c.in), Add: c.add}, norm{}, []float64(nil)
+		op, n, bias := backend.Linear{Weights: r.pack(w, cols, c.in), Add: c.add, Activation: gated.Activation}, norm{}, []float64(nil)
 		if c.norm {
 			n = r.norm(c.in)
 		}
@@ -158,7 +163,7 @@ func (c linearCase) check(format backend.Format) Check {
 				if !c.add {
 					clear(out)
 				}
-				return addScaled(out, 1, product(weights, bias, n.apply(in), c.gated))
+				return addScaled(out, 1, product(weights, bias, n.apply(in), gated.apply))
 			},
 		})
 	}}
@@ -166,16 +171,28 @@ func (c linearCase) check(format backend.Format) Check {
 
 type expertsCase struct {
 	rows, hidden, inner, count, chosen int
-	renormalize                        bool
+	renormalize, replace               bool
+	biases, scales                     bool
+	*gating
 }
 
 func (c expertsCase) check(format backend.Format) Check {
-	return Check{fmt.Sprintf("experts/%s/%d-of-%d", precisions[format].name, c.chosen, c.count), func(r *rig) {
+	c.gating = cmp.Or(c.gating, swiGLU())
+	return Check{fmt.Sprintf("experts/%s/%d-of-%d%s", precisions[format].name, c.chosen, c.count, c.name), func(r *rig) {
 		gateUp, down := r.grid(c.count*2*c.inner, c.hidden), r.grid(c.count*c.hidden, c.inner)
 		op := backend.Experts{
 			GateUp: r.pack(backend.Weights{Parts: split(gateUp, c.inner), Format: format, Gated: true, Experts: c.count}, c.inner, c.hidden),
 			Down:   r.pack(backend.Weights{Parts: split(down, c.hidden), Format: format, Experts: c.count}, c.hidden, c.inner),
-			Chosen: c.chosen, Renormalize: c.renormalize,
+			Chosen: c.chosen, Renormalize: c.renormalize, Replace: c.replace, Activation: c.Activation,
+		}
+		e := expertWeights{gateUp, down, filled(c.count, 2*c.inner, 0), filled(c.count, c.hidden, 0), filled(c.count, 1, 1)}
+		if c.biases {
+			e.gateUpBias, e.downBias = r.noise(c.count, 2*c.inner), r.noise(c.count, c.hidden)
+			op.GateUpBias, op.DownBias = r.upload(e.gateUpBias), r.upload(e.downBias)
+		}
+		if c.scales {
+			e.scales = r.uniform(c.count, 1, 0.5, 2)
+			op.Scales = r.upload(e.scales)
 		}
 		x := r.noise(c.rows, c.hidden+c.count) // the router's logits follow the input
 		clear(x[0][c.hidden:])                 // all tie
@@ -186,12 +203,17 @@ func (c expertsCase) check(format backend.Format) Check {
 				op.Out, op.In, op.Router = out, in.Columns(0, c.hidden), in.Columns(c.hidden, c.count)
 				r.Experts(op)
 			},
-			reference: func(out, in []float64) []float64 { return c.reference(out, in[:c.hidden], in[c.hidden:], gateUp, down) },
+			reference: func(out, in []float64) []float64 { return c.reference(out, in[:c.hidden], in[c.hidden:], e) },
 		})
 	}}
 }
 
-func (c expertsCase) reference(out, x, logits []float64, gateUp, down table) []float64 {
+type expertWeights struct{ gateUp, down, gateUpBias, downBias, scales table }
+
+func (c expertsCase) reference(out, x, logits []float64, w expertWeights) []float64 {
+	if c.replace {
+		clear(out)
+	}
 	chosen, among := ranked(logits, c.chosen), logits
 	if c.renormalize {
 		among = nil
@@ -200,8 +222,9 @@ func (c expertsCase) reference(out, x, logits []float64, gateUp, down table) []f
 		}
 	}
 	for _, e := range chosen {
-		inner := product(gateUp[2*e*c.inner:][:2*c.inner].widen(), nil, x, true)
-		addScaled(out, math.Exp(logits[e]-logSumExp(among)), product(down[e*c.hidden:][:c.hidden].widen(), nil, inner, false))
+		inner := product(w.gateUp[2*e*c.inner:][:2*c.inner].widen(), widen(w.gateUpBias[e]), x, c.apply)
+		share := math.Exp(logits[e]-logSumExp(among)) * float64(w.scales[e][0])
+		addScaled(out, share, product(w.down[e*c.hidden:][:c.hidden].widen(), widen(w.downBias[e]), inner, nil))
 	}
 	return out
 }

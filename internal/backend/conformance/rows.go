@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -15,6 +16,8 @@ func rowChecks(o Options) []Check {
 		{"gather", checkGather},
 		normCheck(1, 1), normCheck(70, 70), normCheck(60, 20), normCheck(384, 128), normCheck(1100, 1100),
 		gateCheck(77, 77), gateCheck(77, 1), gateCheck(256, 256),
+		activateCheck(swiGLU()), activateCheck(geGLU()), activateCheck(clampedGLU()), {"cap", checkCap},
+		addCheck(70, 70, 0), addCheck(60, 20, 0.7), addCheck(2100, 2100, 3), addCheck(33, 0, 0), {"add/nothing", checkScale},
 		blockConvCheck(30, 3, 5, false), blockConvCheck(64, 2, 4, true), blockConvCheck(7, 1, 1, true),
 		topKCheck(5, 5), topKCheck(300, 1), topKCheck(1031, 8), topKCheck(5003, 33),
 	}
@@ -71,6 +74,64 @@ func gateCheck(cols, gates int) Check {
 			},
 		})
 	}}
+}
+
+func activateCheck(g *gating) Check {
+	return Check{"activate" + g.name, func(r *rig) {
+		gate := r.uniform(6, 77, -4, 4)
+		gate[0][0] = -200
+		r.checkRows(rowOperation{
+			in: gate, out: r.noise(6, 77), tolerance: full,
+			run: func(x, gate backend.Tensor) { r.Activate(x, gate, g.Activation) },
+			reference: func(x, gate []float64) []float64 {
+				for c := range x {
+					x[c] = g.apply(gate[c], x[c])
+				}
+				return x
+			},
+		})
+	}}
+}
+
+func checkCap(r *rig) {
+	x := r.uniform(6, 333, -90, 90)
+	x[0][0], x[1][0] = 1e30, -1e30
+	r.checkRows(rowOperation{
+		in: x, out: x, tolerance: full,
+		run: func(x, _ backend.Tensor) { r.Cap(x, 30) },
+		reference: func(x, _ []float64) []float64 {
+			for c := range x {
+				x[c] = 30 * math.Tanh(x[c]/30)
+			}
+			return x
+		},
+	})
+}
+
+// addCheck has no norm if run is 0.
+func addCheck(cols, run int, scale float32) Check {
+	return Check{fmt.Sprintf("add/%d-of-%d", run, cols), func(r *rig) {
+		var n norm
+		if run > 0 {
+			n = r.norm(run)
+		}
+		r.checkRows(rowOperation{
+			in: r.noise(6, cols), out: r.noise(6, cols), tolerance: full,
+			run: func(out, in backend.Tensor) { r.Add(backend.Add{Out: out, In: in, Norm: n.Norm, Scale: scale}) },
+			reference: func(out, in []float64) []float64 {
+				return scaled(float64(cmp.Or(scale, 1)), addScaled(out, 1, n.apply(in)))
+			},
+		})
+	}}
+}
+
+func checkScale(r *rig) {
+	x := r.noise(6, 45)
+	r.checkRows(rowOperation{
+		in: x, out: x, tolerance: exact,
+		run:       func(x, _ backend.Tensor) { r.Add(backend.Add{Out: x, Scale: 8}) },
+		reference: func(x, _ []float64) []float64 { return scaled(8, x) },
+	})
 }
 
 func blockConvCheck(channels, taps, groups int, add bool) Check {

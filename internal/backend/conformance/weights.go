@@ -106,18 +106,18 @@ func (r *rig) pack(w backend.Weights, out, in int) backend.Matrix {
 }
 
 // product is weights·x + bias, where bias may be nil. If gated, it is silu(first half) ⊙ second half of that.
-func product(weights [][]float64, bias, x []float64, gated bool) []float64 {
+func product(weights [][]float64, bias, x []float64, activation activation) []float64 {
 	y := make([]float64, len(weights))
 	for i, row := range weights {
 		y[i] = dot(row, x)
 	}
 	addScaled(y, 1, bias)
-	if !gated {
+	if activation == nil {
 		return y
 	}
 	gate, up := y[:len(y)/2], y[len(y)/2:]
 	for i := range gate {
-		gate[i] = silu(gate[i]) * up[i]
+		gate[i] = activation(gate[i], up[i])
 	}
 	return gate
 }

@@ -31,6 +31,8 @@ type Source struct {
 	Invent func(name string, shape []int) weight.Tensor
 	// Interrupted, if set, is asked before each matrix, and its error ends the loading.
 	Interrupted func() error
+	// Unread, if set, is told the keys of the config that the model does not read and that might matter.
+	Unread func(keys []string)
 
 	Device   backend.Backend
 	Format   backend.Format
@@ -90,6 +92,9 @@ func (l *Loader) ReadConfig(config interface{ Check() error }, modelTypes ...str
 	}
 	if err == nil {
 		err = config.Check()
+	}
+	if l.Unread != nil {
+		l.Unread(unreadKeys(config, l.Config, nested.Text))
 	}
 	l.FailConfig(err)
 	return l.err
@@ -203,7 +208,8 @@ func (l *Loader) Specs() []backend.StateSpec {
 // Caches returns the factory for the declared states. Call it after the last matrix is loaded.
 func (l *Loader) Caches(overrides map[string]string) *cache.Factory {
 	for _, state := range l.states {
-		state.KV.Exact, state.KV.Quantised = l.Exact(), !l.Exact() && backend.QuantisesKV(l.Device)
+		state.KV.Exact = l.Exact()
+		state.KV.Quantised = !l.Exact() && backend.QuantisesKV(l.Device) && state.KV.Dim <= backend.MaxQuantisedDim
 	}
 	factory, err := cache.NewFactory(l.Device, l.Specs(), overrides, l.Rollback) //nolint:staticcheck // It is deprecated only for other modules.
 	l.FailConfig(err)

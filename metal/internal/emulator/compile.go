@@ -21,7 +21,7 @@ var (
 	kernelPattern    = regexp.MustCompile(`kernel void (\w+)\(([^{]*)\) \{`)
 	parameterPattern = regexp.MustCompile(`^\s*(.*?) \w+ \[\[(.*)\]\]$`)
 	argumentsPattern = regexp.MustCompile(`^constant (\w+)&$`)
-	pointerPattern   = regexp.MustCompile(`(\w+ )?\w+[*&][ >]`)
+	pointerPattern   = regexp.MustCompile(`(\w+ )?\w+(?:<\w+>)?[*&][ >]`)
 
 	// bindings give each kind of parameter its value. Any other kind is an error.
 	bindings = map[string]string{

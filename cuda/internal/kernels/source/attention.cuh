@@ -5,6 +5,7 @@
 #pragma once
 
 constexpr int CHUNK = 128, SEGMENT = 8;
+constexpr float LOG2_E = 1.44269504f;
 
 struct Total;
 
@@ -16,6 +17,7 @@ struct Attend {
   Total* totals;   // [part, head]
   View out;      // optional if there is a next
   Operand next;  // optional: out again, for the product that follows
+  const float* sinks;  // optional: one more logit for each head
   int query_heads;
   float scale;  // of scores, for powers of two
 };
@@ -169,6 +171,7 @@ DEVICE void merge_parts(const Attend& a) {
   release_next();
   const PlannedRow row = a.plan.row(blockIdx.x);
   const int head = thread_in_row() * 4 / a.pages.padded, channel = thread_in_row() * 4 % a.pages.padded;
+  const float sink = a.sinks && head < a.query_heads ? a.sinks[head] * LOG2_E : 0;
   await_previous();
   if (head >= a.query_heads) return;
   Running<4> total, segment;
@@ -189,6 +192,7 @@ DEVICE void merge_parts(const Attend& a) {
     }
   }
   total.close(segment);
+  if (a.sinks) total.softmax.mass += fast_exp2(sink - total.softmax.peak);
   Quad sums = {total.sums[0], total.sums[1], total.sums[2], total.sums[3]};
   const int col = head * a.pages.dim + channel;
   if (row.parts > 0) sums = sums * (1 / total.softmax.mass) + Quad{};  // the sum makes every zero positive

@@ -20,16 +20,17 @@ struct Sheet {
     load_matrices(m, at(row + lane() / 16 * 8 + lane() % 8, col + lane() / 8 % 2 * 8));
   }
 
-  // Starts to copy this warp's 32 rows, each from its lane's source. Without one a row is zeros.
-  DEVICE void load(const Attend& a, const char* source, int offset) const {
+  // Starts to copy this warp's 32 rows, each from its lane's source. Without one a row is zeros. Its columns
+  // are the channels from first on, which must be 0 if they are quantised.
+  DEVICE void load(const Attend& a, const char* source, int offset, int first = 0) const {
     if (a.pages.quantised) return load_levels<32, COLS>(a.pages, source ? source + offset : nullptr, a.queries, warps_rows());
     constexpr int LANES = COLS / 8;  // for a row
     const int col = lane() % LANES * 8;
 #pragma unroll 4
     for (int row = lane() / LANES; row < 32; row += 32 / LANES) {
       const char* from = reinterpret_cast<const char*>(__shfl_sync(WARP, u64(source), row));
-      const bool wanted = from && col < a.pages.padded;
-      copy_async(at(warp() * 32 + row, col), wanted ? from + offset + 2 * col : a.queries, wanted);
+      const bool wanted = from && first + col < a.pages.padded;
+      copy_async(at(warp() * 32 + row, col), wanted ? from + offset + 2 * (first + col) : a.queries, wanted);
     }
   }
 
@@ -47,7 +48,7 @@ struct Block {
 
   Query* const queries = reinterpret_cast<Query*>(shared_memory());
   Quad* const peaks = reinterpret_cast<Quad*>(queries + QUERIES);  // each warp's, by query
-  const Sheet<DIM> q = {reinterpret_cast<char*>(peaks + QUERIES)};
+  Sheet<DIM> q = {reinterpret_cast<char*>(peaks + QUERIES)};
   const Sheet<CHUNK> weights = {q.end(QUERIES)};
   const Sheet<DIM> keys = {weights.end(QUERIES)}, values = {CRAMPED ? keys.memory : keys.end(CHUNK)};
 
@@ -57,11 +58,11 @@ struct Block {
 
   static DEVICE int query(int h) { return h * 8 + lane() / 4; }
 
-  DEVICE void load_queries(const Attend& a) {
+  DEVICE void load_queries(const Attend& a, int first = 0) {
 #pragma unroll
     for (int i = threadIdx.x * 8; i < QUERIES * DIM; i += CHUNK * 8) {
-      const bool wanted = i % DIM < a.pages.padded;
-      copy_async(q.at(i / DIM, i % DIM), a.queries + u64(queries[i / DIM].source) * a.pages.query_bytes() + (wanted ? i % DIM * 2 : 0), wanted);
+      const bool wanted = first + i % DIM < a.pages.padded;
+      copy_async(q.at(i / DIM, i % DIM), a.queries + u64(queries[i / DIM].source) * a.pages.query_bytes() + (wanted ? (first + i % DIM) * 2 : 0), wanted);
     }
   }
 

@@ -117,6 +117,15 @@ struct Operand {
 DEVICE float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 DEVICE float silu(float x) { return x / (1 + expf(-x)); }
 
+struct Activation {
+  float slope, cubic, limit, shift;  // all 0 for SwiGLU, which has a shorter way
+
+  DEVICE float operator()(float gate, float up) const {
+    const float g = fminf(gate, limit), u = fminf(fmaxf(up, -limit), limit);
+    return __fdividef(g, 1 + __expf(-g * fmaf(g * g, cubic, slope))) * (u + shift);
+  }
+};
+
 struct Add {
   template <class T>
   DEVICE T operator()(T a, T b) const { return a + b; }

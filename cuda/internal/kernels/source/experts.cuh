@@ -12,6 +12,7 @@ struct Route {
   float* weights;  // likewise
   int* sources;    // the row in each slot, or −1; null if every block of slots takes all rows
   int* experts;    // the expert of each block of slots, or −1
+  const float* scales;  // optional: of each expert's weight
   int rows, chosen, renormalize;
   int blocks, width;
   int unused;
@@ -47,6 +48,7 @@ DEVICE void choose_experts(const Route& a, int row) {
   const RouterLogits<WHOLE> logits = {a, row};
   u64 last = ~0ull;
   float largest = 0, mass = 0, mine = 0;
+  int my_expert = 0;
   for (int rank = 0; rank < a.chosen; rank++) {
     u64 best = 0;
     logits.each([&](int expert, float logit) { best = make_key(logit, expert) < last ? max(best, make_key(logit, expert)) : best; });
@@ -55,7 +57,7 @@ DEVICE void choose_experts(const Route& a, int row) {
     if (rank == 0) largest = key_logit(last);
     const float weight = expf(key_logit(last) - largest);
     mass += weight;
-    if (rank % 32 == lane()) a.slots[row * a.chosen + rank] = key_id(last), a.weights[row * a.chosen + rank] = mine = weight;
+    if (rank % 32 == lane()) a.slots[row * a.chosen + rank] = key_id(last), a.weights[row * a.chosen + rank] = mine = weight, my_expert = key_id(last);
   }
   float all = 0;
   logits.each([&](int expert, float logit) {
@@ -63,7 +65,10 @@ DEVICE void choose_experts(const Route& a, int row) {
     if (a.logits.data != a.sums.data) a.logits.row(row)[expert] = logit;
   });
   if (!a.renormalize) mass = across_lanes(all, Add());
-  for (int rank = lane(); rank < a.chosen; rank += 32) a.weights[row * a.chosen + rank] = (a.chosen <= 32 ? mine : a.weights[row * a.chosen + rank]) / mass;
+  for (int at = row * a.chosen + lane(); at < (row + 1) * a.chosen; at += 32) {
+    if (a.chosen > 32) mine = a.weights[at], my_expert = a.slots[at];
+    a.weights[at] = a.scales ? mine / mass * a.scales[my_expert] : mine / mass;
+  }
 }
 
 // Which slot a row gets varies from run to run, and has no bearing on its result.

@@ -4,6 +4,7 @@
 
 #include "common.cuh"
 #include "rows.cuh"
+#include "residual.cuh"
 #include "weights.cuh"
 #include "product.cuh"
 #include "product_exact.cuh"
@@ -15,6 +16,7 @@
 #include "keys.cuh"
 #include "attention.cuh"
 #include "attention_tiles.cuh"
+#include "attention_halves.cuh"
 #include "attention_wide.cuh"
 #include "convolution.cuh"
 #include "delta.cuh"

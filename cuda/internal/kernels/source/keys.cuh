@@ -1,7 +1,7 @@
 // Storing and moving keys and values.
 #pragma once
 
-constexpr int PAGE_SLOTS = 64, MAX_DIM = 256;
+constexpr int PAGE_SLOTS = 64, MAX_DIM = 512;
 
 // A page is [layer, head, key or value, slot, channel], in float32 if exact and otherwise in float16. If quantised, a
 // slot has a byte for each channel, centred on 128, and then 16 bytes with a float16 scale for each 32 channels.
@@ -99,11 +99,12 @@ struct Rotate {
   Pages pages;
   Sums q, k, v;
   View values;  // optional: takes v once it is summed
-  Norm q_norm, k_norm;
+  Norm q_norm, k_norm, v_norm;
   View rotary;
   char* queries;  // [row, head, channel], in float32 if exact and otherwise in float16
-  int query_heads;
+  int query_heads, stored_heads;
   int per_warp;  // heads
+  int unused;
 };
 
 constexpr int ROTATE_WARPS = 4;
@@ -154,6 +155,20 @@ struct Head {
   }
 };
 
+template <int N>
+DEVICE void norm_head(Head<N>& x, const Norm& norm, int dim) {
+  Head<N> weights;
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < 4 * N; i++) {
+    weights[i] = norm.weight && x.channel(i) < dim ? norm.weight[x.channel(i)] : 1;
+    squares = fmaf(x[i], x[i], squares);
+  }
+  const float scale = norm.weight ? norm.scale(across_lanes(squares, Add())) : 1;
+#pragma unroll
+  for (int i = 0; i < 4 * N; i++) x[i] = x[i] * scale * weights[i];
+}
+
 // Tensor cores multiply a masked value by zero, so stored values must be finite. One that is not becomes zero,
 // and the result is a NaN for its key, through which it reaches just the rows that see it.
 template <int N>
@@ -162,6 +177,7 @@ DEVICE float store_values(const Rotate& a, Head<N>& v, char* to, int head) {
 #pragma unroll
   for (int i = 0; i < N; i++)
     if (a.values.data) v.quads[i].store(a.values.row(blockIdx.x) + head * a.pages.dim + v.channel(4 * i), a.pages.dim - v.channel(4 * i));
+  if (N > 1 && a.v_norm.weight) norm_head(v, a.v_norm, a.pages.dim);
 #pragma unroll
   for (int i = 0; i < 4 * N; i++)
     if (v[i] - v[i] != 0) v[i] = 0, poison = NOT_A_NUMBER;
@@ -172,17 +188,10 @@ DEVICE float store_values(const Rotate& a, Head<N>& v, char* to, int head) {
 // Norms and rotates a head. Its lanes find their partners in normed.
 template <int N>
 DEVICE void norm_and_rotate(Head<N>& x, const Norm& norm, Head<N>& cosines, Head<N>& sines, int pairs, int dim, float* normed) {
-  Head<N> weights;
-  float squares = 0;
-#pragma unroll
-  for (int i = 0; i < 4 * N; i++) {
-    weights[i] = norm.weight && x.channel(i) < dim ? norm.weight[x.channel(i)] : 1;
-    squares = fmaf(x[i], x[i], squares);
-  }
-  const float scale = norm.weight ? norm.scale(across_lanes(squares, Add())) : 1;
+  norm_head(x, norm, dim);
   __syncwarp();
 #pragma unroll
-  for (int i = 0; i < 4 * N; i++) normed[x.channel(i)] = x[i] = x[i] * scale * weights[i];
+  for (int i = 0; i < 4 * N; i++) normed[x.channel(i)] = x[i];
   __syncwarp();
 #pragma unroll
   for (int i = 0; i < 4 * N; i++) {
@@ -210,7 +219,7 @@ DEVICE void rotate_heads(const Rotate& a, float* normed) {
     cosines[i] = pair < pairs ? a.rotary.row(blockIdx.x)[pair] : 0;
     sines[i] = pair < pairs ? a.rotary.row(blockIdx.x)[pairs + pair] : 0;
   }
-  for (int head = first; head < min(first + a.per_warp, a.query_heads + a.pages.heads); head++) {
+  for (int head = first; head < min(first + a.per_warp, a.query_heads + a.stored_heads); head++) {
     const int key_head = head - a.query_heads;
     const bool query = key_head < 0;
     char* to = query ? a.queries + (u64(blockIdx.x) * a.query_heads + head) * a.pages.query_bytes() : keys + key_head * 2 * a.pages.value_offset();
@@ -229,8 +238,13 @@ KERNEL(rotate, Rotate, ROTATE_WARPS * 32, 8) {
   rotate_heads<1, true>(a, normed[warp()]);
 }
 
-// For heads past 128 channels, and for any that cannot be loaded by quads.
-KERNEL(rotate_any, Rotate, ROTATE_WARPS * 32, 4) {
+KERNEL(rotate256, Rotate, ROTATE_WARPS * 32, 4) {
+  __shared__ float normed[ROTATE_WARPS][256];
+  rotate_heads<2, true>(a, normed[warp()]);
+}
+
+// For wider heads, and for any that cannot be loaded by quads.
+KERNEL(rotate_any, Rotate, ROTATE_WARPS * 32, 2) {
   __shared__ float normed[ROTATE_WARPS][MAX_DIM];
   rotate_heads<MAX_DIM / 128, false>(a, normed[warp()]);
 }

@@ -9,7 +9,7 @@ struct Product {
   Operand in;
   View out;            // gated results, or else the first split's sums; optional if there is a next
   Operand next;        // gated results again, for the product that follows
-  const float* bias;   // of gated weights
+  const float* bias;   // of gated weights or of experts, with a row for each
   const int* experts;  // optional: the matrix for each block of rows; negative for none
   u64 expert_bytes, split_stride;
   int rows, splits;
@@ -19,6 +19,7 @@ struct Product {
   int ring_bytes;
   int lead;  // steps that are left when the next kernel may start
   int pace;  // cycles between the first fetches
+  Activation activation;
 };
 
 // A block has a team of four warps for each of its panels, and then two warps that fetch.
@@ -270,14 +271,24 @@ DEVICE void store_sums(const Product& a, const Job<WIDTH, FOLD>& job, int place,
 }
 
 template <int WIDTH, bool FOLD>
-DEVICE void store_gated(const Product& a, const Job<WIDTH, FOLD>& job, int channel, const float (&sums)[WIDTH / 2]) {
+DEVICE void add_expert_bias(const Product& a, const Job<WIDTH, FOLD>& job, int place, float (&sums)[WIDTH / 2]) {
+  const int channels = job.weights->channels;
+  const float* bias = a.bias + job.expert * channels;
+  const float pair[2] = {bias[min(2 * place, channels - 1)], bias[min(2 * place + 1, channels - 1)]};
+#pragma unroll
+  for (int i = 0; i < WIDTH / 2; i++) sums[i] += pair[i % 4 / 2];
+}
+
+template <int WIDTH, bool FOLD, class Activate>
+DEVICE void store_gated(const Product& a, const Job<WIDTH, FOLD>& job, int channel, const float (&sums)[WIDTH / 2], Activate activate) {
   const int first = job.row + lane() % 4 * 2, channels = job.weights->channels;
   const bool real = channel < channels, both = real && a.out.data;
-  const float gate_bias = real && a.bias ? a.bias[channel] : 0, up_bias = real && a.bias ? a.bias[channels + channel] : 0;
+  const int bias = job.expert * 2 * channels + channel;
+  const float gate_bias = real && a.bias ? a.bias[bias] : 0, up_bias = real && a.bias ? a.bias[bias + channels] : 0;
   u16* const next[2] = {a.next.rounded(first, channel), a.next.rounded(first + 1, channel)};
   float* out = a.out.row(first) + channel;
   each_row(sums, job.rows(), [&](int row, float gate, float up) {
-    const float value = swiglu(gate + gate_bias, up + up_bias);
+    const float value = activate(gate + gate_bias, up + up_bias);
     next[row % 2][row / 8 * 8 * STEP] = to_bf16(value);
     if (both) out[row * a.out.stride] = value;
   });
@@ -319,8 +330,10 @@ DEVICE void product(const Product& a) {
     }
     if (job.last()) release_next();
     if (IN_MEMORY || job.panel + team >= w.panels()) continue;
-    if (!FOLD && w.gated) store_gated(a, job, pair, total);
-    else store_sums<false>(a, job, pair, total);
+    if (!FOLD && WIDTH <= 128 && !w.gated && a.bias) add_expert_bias(a, job, pair, total);
+    if (FOLD || !w.gated) store_sums<false>(a, job, pair, total);
+    else if (a.activation.limit == 0) store_gated(a, job, pair, total, [](float gate, float up) { return swiglu(gate, up); });
+    else store_gated(a, job, pair, total, a.activation);
   }
 }
 

@@ -51,8 +51,12 @@ DEVICE void exact_product(const Product& a) {
     for (int n = 0; n < N; n++) {
       const int channel = first + (n >> w.gated);
       if (n & w.gated || channel >= w.channels) continue;
-      float value = sums[n] + (a.bias ? a.bias[channel] : 0);
-      if (w.gated) value = swiglu(value, sums[n | 1] + (a.bias ? a.bias[w.channels + channel] : 0));
+      const int bias = expert * (w.channels << w.gated) + channel;
+      float value = sums[n] + (a.bias ? a.bias[bias] : 0);
+      if (w.gated) {
+        const float up = sums[n | 1] + (a.bias ? a.bias[bias + w.channels] : 0);
+        value = a.activation.limit == 0 ? swiglu(value, up) : a.activation(value, up);
+      }
       if (a.out.data) a.out.row(row)[channel] = value;
       else a.next.store(row, channel, value);
     }

@@ -30,13 +30,14 @@ struct Prepare {
   View x;
   View copy;  // optional: a second place for the finished x
   Norm norm;
+  Norm after;          // optional: of the sums, for add_normed
   Operand out;         // optional
   View normed;         // optional: a second place for out, in float32
   const int* sources;  // optional: the row of x for each row of out; negative for none
   int add;
   int run;     // columns for one block, which are the norm's if there is one
   int padded;  // columns of out; those past x's are zeroed
-  int unused;
+  float scale;  // of the finished x, for add_normed
 };
 
 constexpr int BATCH = 2;  // quads that a thread takes at once
@@ -60,7 +61,7 @@ DEVICE void load_batch(const Prepare& a, Quad (&values)[BATCH], int row, int col
 }
 
 template <bool WHOLE>
-DEVICE void prepare_run(const Prepare& a, int row, int start, int end) {
+DEVICE void prepare_run(const Prepare& a, int row, int start, int end, bool finish) {
   const int gap = 4 * blockDim.x, first = start + 4 * threadIdx.x;
   const bool held = a.norm.weight && a.run <= BATCH * gap;  // the first sweep leaves all values in registers
   Quad values[BATCH];
@@ -68,14 +69,14 @@ DEVICE void prepare_run(const Prepare& a, int row, int start, int end) {
   if (a.norm.weight) {
     float squares = 0;
     for (int col = first; col < end; col += BATCH * gap) {
-      load_batch<WHOLE>(a, values, row, col, end - col, a.sums.data);
+      load_batch<WHOLE>(a, values, row, col, end - col, finish);
 #pragma unroll
       for (int i = 0; i < BATCH * 4; i++) squares = fmaf(values[i / 4].x[i % 4], values[i / 4].x[i % 4], squares);
     }
     scale = a.norm.scale(across_block(squares, Add()));
   }
   for (int col = first; col < end; col += BATCH * gap) {
-    if (!held) load_batch<WHOLE>(a, values, row, col, end - col, a.sums.data && !a.norm.weight);
+    if (!held) load_batch<WHOLE>(a, values, row, col, end - col, finish && !a.norm.weight);
 #pragma unroll
     for (int i = 0; i < BATCH; i++)
       if (a.norm.weight) values[i] = values[i] * scale * Quad::load<WHOLE>(a.norm.weight + col - start + i * gap, end - col - i * gap);
@@ -97,9 +98,9 @@ KERNEL(prepare, Prepare, 512, 2) {
   const int row = a.sources ? a.sources[blockIdx.x] : blockIdx.x;
   if (row < 0) return;
   if (a.sums.aligned() && (u64(a.x.row(row)) | u64(a.norm.weight) | (start | end) * sizeof(float)) % sizeof(Quad) == 0)
-    prepare_run<true>(a, row, start, end);
+    prepare_run<true>(a, row, start, end, a.sums.data);
   else
-    prepare_run<false>(a, row, start, end);
+    prepare_run<false>(a, row, start, end, a.sums.data);
   if (end < a.x.cols) return;
   for (int col = end + threadIdx.x; col < a.padded; col += blockDim.x) a.out.store(blockIdx.x, col, 0);
 }
