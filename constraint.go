@@ -3,6 +3,7 @@ package specdec
 import (
 	"strings"
 
+	"github.com/specdec/specdec/internal/chat"
 	"github.com/specdec/specdec/internal/grammar"
 	"github.com/specdec/specdec/internal/grammar/schema"
 	"github.com/specdec/specdec/internal/opaque"
@@ -61,7 +62,8 @@ func compile(part grammar.Part) (*Constraint, error) {
 // answer may start with Open.
 type Reasoning struct {
 	// Open and Close are its marks. By default they are those of the chat template, such as <think> and </think>,
-	// provided that the prompt ends in Open, "enable_thinking" is true or there is a Budget.
+	// provided that the prompt ends in Open, "enable_thinking" is true, there is a Budget, or the model always
+	// reasons, as gpt-oss does.
 	Open, Close string
 	// Budget is the most tokens before Close, which is then forced. 0 means no limit.
 	Budget int
@@ -94,7 +96,7 @@ func (r *Request) reasoning(t *Tokenizer, prompt []int32) grammar.Reasoning {
 		return grammar.Reasoning{}
 	case strings.HasSuffix(end, strings.TrimSpace(found.Open)):
 		found.Open = ""
-	case !expected:
+	case !expected && !strings.HasSuffix(end, chat.HarmonyTurn):
 		return grammar.Reasoning{}
 	}
 	return found

@@ -2,6 +2,7 @@ package specdec
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -89,7 +90,7 @@ func (d *Decoder) prepare(r Request) (*Generation, error) {
 	// A constraint has seen every byte of its answer, so none may be dropped from the start.
 	stream := d.tokenizer.answerStream(r.Raw || r.Constraint != nil)
 	if stream != nil {
-		stream.KeepSpecial(r.KeepSpecial, r.KeepTokens)
+		stream.KeepSpecial(r.KeepSpecial, slices.Concat(r.KeepTokens, d.tokenizer.channelTokens))
 	}
 	s := &r.Sampling
 	return &Generation{loop: d.loop, run: d.loop.NewGeneration(decode.Request{

@@ -17,8 +17,9 @@ import (
 // A Tokenizer is a model's vocabulary and chat template, applied as transformers does. It is safe for concurrent use.
 type Tokenizer struct {
 	tokenizerParts
-	vocabulary *tokenizer.Tokenizer
-	endToken   string // eos_token, if it names one
+	vocabulary    *tokenizer.Tokenizer
+	endToken      string  // eos_token, if it names one
+	channelTokens []int32 // special, but always spelled in an answer
 	// template is nil if there is none. It compiles on first use, so that raw prompts work with a broken one.
 	template func() (*chat.Template, error)
 }
@@ -64,6 +65,11 @@ func readTokenizer(files *checkpoint.Checkpoint, template string) (*Tokenizer, e
 		config.Template, config.ToolTemplate = template, ""
 	}
 	*opaque.Open(t) = parts{Vocabulary: vocabulary, Source: config.Template, Render: t.render}
+	for _, text := range chat.ChannelTokens(config.Template) {
+		if token, known := vocabulary.ID(text); known {
+			t.channelTokens = append(t.channelTokens, token)
+		}
+	}
 	if config.Template != "" {
 		t.template = sync.OnceValues(func() (*chat.Template, error) { return chat.New(config) })
 	}

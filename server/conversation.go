@@ -80,7 +80,7 @@ func nonEmpty(texts []string) []string {
 	return slices.DeleteFunc(texts, func(text string) bool { return text == "" })
 }
 
-// render returns a chat's prompt, and whether its template was told to think.
+// render returns a chat's prompt, and whether the marks of reasoning apply to its answer.
 func (s *Server) render(c *call) (prompt string, thinks bool, err error) {
 	conversation := c.conversation
 	conversation.Variables = map[string]any{}
@@ -91,7 +91,12 @@ func (s *Server) render(c *call) (prompt string, thinks bool, err error) {
 		return "", false, &specdec.RequestError{Field: "Messages", Err: err}
 	}
 	thinks = strings.TrimSpace(string(encode(conversation.Variables[thinkingVariable]))) == "true"
-	if c.thinking.off && !thinks && s.format.Thinking(prompt) { // Some templates have no switch.
+	switch always := s.format.Framed() && !conversation.Continue; {
+	case !c.thinking.off || thinks:
+		thinks = thinks || always
+	case always: // Some templates have no switch.
+		prompt, thinks = prompt+s.format.ThinkOpen+s.format.ThinkClose, true
+	case s.format.Thinking(prompt):
 		prompt += "\n" + s.format.ThinkClose + "\n\n"
 	}
 	return prompt, thinks, nil
@@ -117,7 +122,7 @@ func (s *Server) converse(c *call) (err error) {
 		Tools: c.choice.Tools, Thinking: s.format.Thinking(prompt), Constrained: c.request.Constraint != nil, Hide: c.thinking.hide,
 	}
 	// Reasoning in a constrained answer would break its form.
-	c.reading.Separate = !c.thinking.inline && (c.thinking.separate || s.options.SeparateReasoning || c.reading.Constrained)
+	c.reading.Separate = !c.thinking.inline && (c.thinking.separate || s.options.SeparateReasoning || s.format.Channels || c.reading.Constrained)
 	for _, mark := range s.format.Marks(c.reading) {
 		if token, known := s.vocabulary.ID(mark); known {
 			request.KeepTokens = append(request.KeepTokens, token)

@@ -117,6 +117,8 @@ func (s *Server) enforceTools(c *call) (*specdec.Constraint, error) {
 	own := c.request.Constraint
 	var other *grammar.Part
 	switch {
+	case own != nil && s.format.Framed() && !c.conversation.Continue:
+		other = new((*opaque.Open(own)).Part())
 	case len(c.tools) == 0, own == nil && !c.choice.Binds():
 		return own, nil
 	case len(c.choice.Tools) == 0 && (own != nil || c.request.IgnoreEnd):

@@ -14,6 +14,9 @@ type Format struct {
 	// ThinkOpen and ThinkClose surround the model's reasoning. They are "" if it has none.
 	ThinkOpen, ThinkClose string
 
+	// Channels is set if its reasoning has a channel of its own, and so comes apart from the text unless a client objects.
+	Channels bool
+
 	render  Renderer
 	syntax  syntax
 	efforts []string // that the template takes
@@ -38,7 +41,7 @@ type Tool struct {
 
 // Detect finds a template's format by having it render a call.
 func Detect(source string, render Renderer) *Format {
-	f := &Format{render: render}
+	f := &Format{render: render, Channels: chat.ChannelTokens(source) != nil}
 	f.ThinkOpen, f.ThinkClose = chat.ReasoningMarks(source)
 	if strings.Contains(source, EffortVariable) {
 		f.efforts = takenEfforts(render)
@@ -57,6 +60,12 @@ func Detect(source string, render Renderer) *Format {
 	prompt = strings.Join(strings.Fields(prompt), "")
 	for _, f.syntax = range syntaxes() {
 		if strings.Contains(prompt, description) && strings.Contains(prompt, f.syntax.probe) {
+			if f.syntax.efforts != nil {
+				f.efforts = f.syntax.efforts
+			}
+			if f.Framed() { // Calls may follow the reasoning, too.
+				f.ThinkClose = chat.HarmonyEnd
+			}
 			return f
 		}
 	}
@@ -72,6 +81,9 @@ func (f *Format) Name() string {
 	}
 	return f.syntax.name
 }
+
+// Framed reports whether even a plain answer has a header, which a grammar must then allow. Such a model always reasons.
+func (f *Format) Framed() bool { return f.syntax.frame != nil }
 
 // Thinking reports whether a prompt leaves the model inside its reasoning.
 func (f *Format) Thinking(prompt string) bool {

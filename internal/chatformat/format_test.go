@@ -14,7 +14,7 @@ import (
 	"github.com/specdec/specdec/internal/grammar"
 )
 
-var names = []string{"qwen3", "qwen3-coder", "llama3", "mistral-nemo", "mistral", "generic"}
+var names = []string{"qwen3", "qwen3-coder", "llama3", "mistral-nemo", "mistral", "generic", "gemma4", "harmony"}
 
 var tools = []Tool{
 	newTool("write", `{"type": "object", "properties": {"text": {"type": "string", "description": "a"}, "n": {"$ref": "#/$defs/n"},
@@ -75,8 +75,13 @@ func TestWhatATemplateWritesIsParsedAndAllowed(t *testing.T) {
 			}, tools, Choice{Tools: tools})
 			require.NoError(t, err)
 			_, answer, _ := strings.Cut(prompt, "QUESTION")
-			answer = answer[strings.Index(answer, append(f.syntax.openers, "{")[0]):]
-			answer = answer[:max(strings.LastIndexAny(answer, "}]")+1, strings.LastIndex(answer, callClose)+len(callClose))]
+			if f.Framed() {
+				_, answer, _ = strings.Cut(answer, chat.HarmonyTurn)
+			} else {
+				answer = answer[strings.Index(answer, append(f.syntax.openers, "{")[0]):]
+			}
+			answer = answer[:max(strings.LastIndexAny(answer, "}]")+1, strings.LastIndex(answer, callClose)+len(callClose),
+				strings.LastIndex(answer, gemmaClose)+len(gemmaClose))]
 
 			parts := parse(f, Reading{Tools: tools}, answer)
 			require.Len(t, parts, len(calls), answer)

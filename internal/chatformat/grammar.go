@@ -1,8 +1,10 @@
 package chatformat
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/specdec/specdec/internal/chat"
 	"github.com/specdec/specdec/internal/grammar"
 )
 
@@ -26,6 +28,10 @@ func (c Choice) Binds() bool {
 func (f *Format) Grammar(choice Choice, other *grammar.Part) grammar.Part {
 	calls := f.syntax.calls(choice)
 	switch {
+	case f.Framed() && choice.Required:
+		return f.syntax.frame(calls, grammar.Either())
+	case f.Framed():
+		return f.syntax.frame(calls, *cmp.Or(other, new(grammar.Without(chat.HarmonyEnd))))
 	case choice.Required:
 		return calls
 	case other != nil:

@@ -81,6 +81,10 @@ func (p *Parser) Take() (deltas []Delta) {
 }
 
 func (p *Parser) answer() {
+	if p.format.syntax.messages != nil {
+		p.format.syntax.messages(p)
+		return
+	}
 	if p.format.readsReasoning(p.reading) {
 		p.reasoning()
 	}
@@ -99,21 +103,31 @@ func (p *Parser) answer() {
 	if len(p.parts) == 0 && !p.trimming && p.space != "" {
 		p.begin(&Part{Kind: Text})
 	}
+	p.endPart()
+}
+
+// endPart ends the part that may still grow, with the space that was held back.
+func (p *Parser) endPart() {
 	if part := p.open(); part != nil {
 		part.text.WriteString(p.space)
 		part.ended = true
 	}
+	p.space, p.trimming = "", false
 }
 
 // reasoning reads the reasoning, if the answer starts with it. No call is looked for in it, even if it stays in the text.
 func (p *Parser) reasoning() {
-	if !p.reading.Thinking && !p.take(p.format.ThinkOpen) {
-		return
+	if p.reading.Thinking || p.take(p.format.ThinkOpen) {
+		p.thought()
 	}
+}
+
+// thought reads reasoning whose opening mark lies between mark and here.
+func (p *Parser) thought() {
 	write := p.writeText
 	switch {
 	case !p.reading.Separate:
-		write(p.text.String()[:p.at])
+		write(p.text.String()[p.mark:p.at])
 	case p.reading.Hide:
 		write = func(string) {}
 	default:
@@ -136,9 +150,13 @@ func (p *Parser) reasoning() {
 // calls reads a run of calls. What turns out to be none goes back to the text.
 func (p *Parser) calls() {
 	p.mark = p.at
-	if p.format.syntax.read(p) {
-		return
+	if !p.format.syntax.read(p) {
+		p.giveUp()
 	}
+}
+
+// giveUp breaks off the call that began at mark.
+func (p *Parser) giveUp() {
 	source := p.text.String()[p.mark:p.at]
 	if part := p.open(); part != nil && part.Kind == Call {
 		part.Broken, part.ended, part.source = true, true, p.space+source

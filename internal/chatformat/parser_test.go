@@ -75,6 +75,10 @@ func examples() []example {
 		return "<tool_call>\n<function=write>\n" + inside + "</function>\n</tool_call>"
 	}
 	parameter := func(key, value string) string { return "<parameter=" + key + ">\n" + value + "\n</parameter>\n" }
+	gemma := func(call string) string {
+		return "<|tool_call>call:" + strings.ReplaceAll(call, "'", `<|"|>`) + "<tool_call|>"
+	}
+	const analysis, final = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant", "<|channel|>final<|message|>"
 	list := func(parts ...string) []string { return parts }
 	return []example{
 		{"qwen3", Reading{}, " <think>a</think>" + now + "\n", list(" <think>a</think>" + now + "\n")},
@@ -109,6 +113,23 @@ func examples() []example {
 		{"mistral", apart, `[THINK]a[/THINK]b[TOOL_CALLS]now[ARGS]{}[TOOL_CALLS]write[CALL_ID]abcdefghi[ARGS]{"n": 1}`, list("(a)", "b", "now{}", `write{"n": 1}`)},
 		{"generic", calls, `<tool_call>[{"name": "now", "arguments": {}}, {"name": "write", "arguments": {"n": 1}}]</tool_call>`, list("now{}", `write{"n": 1}`)},
 		{"generic", calls, "<tool_call>[]</tool_call>No tool fits.", list("No tool fits.")},
+		{"gemma4", apart, "<|channel>thought\nHm.\n<channel|>So:" + gemma("now{}") + gemma("write{n:3}"), list("(Hm.)", "So:", "now{}", `write{"n": 3}`)},
+		{"gemma4", apart, "<|channel>thought\n<channel|>Yes", list("Yes")},
+		{
+			"gemma4", calls, gemma(`write{text:'a:{"b"},\n<i>', 'c d': [1.5e3, None,{e:true}], f: "g\n",h:word}`),
+			list(`write{"text": "a:{\"b\"},\\n<i>", "c d": [1.5e3, null, {"e": true}], "f": "g\n", "h": "word"}`),
+		},
+		{"gemma4", calls, gemma("write{n:}"), list("broken write", "}<tool_call|>")},
+		{"harmony", Reading{Separate: true}, analysis + final + " Yes.\n", list("(Hm.)", " Yes.\n")},
+		{"harmony", Reading{Separate: true, Hide: true}, analysis + final + "Yes", list("Yes")},
+		{"harmony", Reading{}, analysis + final + "Yes", list("<|channel|>analysis<|message|>Hm.<|end|>Yes")},
+		{"harmony", apart, "to go on<|end|><|start|>assistant" + final + "Yes", list("to go on", "Yes")},
+		{"harmony", apart, analysis + "<|channel|>commentary to=functions.write <|constrain|>json<|message|>{\"n\": 1}", list("(Hm.)", `write{"n": 1}`)},
+		{
+			"harmony", apart, "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant to=functions.now<|channel|>commentary json<|message|>{}",
+			list("Wait.", "now{}"),
+		},
+		{"harmony", apart, "<|channel|>commentary to=functions.write<|message|>{n}", list("broken write")},
 	}
 }
 
@@ -169,7 +190,7 @@ func FuzzParser(f *testing.F) {
 				return
 			}
 		}
-		if !separate && !strings.Contains(answer, "]") { // An empty list of calls is dropped.
+		if !separate && !strings.Contains(answer, "]") && !format.Framed() { // An empty list of calls is dropped, as headers are.
 			require.Equal(t, answer, strings.Join(describeAll(settled), ""))
 		}
 	})

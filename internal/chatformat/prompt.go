@@ -25,6 +25,9 @@ func (f *Format) Prompt(c chat.Conversation, tools []Tool, choice Choice) (_ str
 	for _, tool := range tools {
 		c.Tools = append(c.Tools, tool.Definition)
 	}
+	if f.syntax.fit != nil {
+		f.syntax.fit(&c)
+	}
 	switch {
 	case f.generic:
 		if c, err = f.spellOut(c); err != nil {

@@ -155,3 +155,16 @@ func quote(text string) string {
 	_ = encoder.Encode(text) // a string cannot fail
 	return strings.TrimSuffix(quoted.String(), "\n")
 }
+
+// streamString writes a text as a JSON string while read hands it on. It closes the string if read says that it is whole.
+func streamString(out *strings.Builder, read func(write func(string)) bool) bool {
+	out.WriteString(`"`)
+	whole := read(func(text string) {
+		quoted := quote(text)
+		out.WriteString(quoted[1 : len(quoted)-1])
+	})
+	if whole {
+		out.WriteString(`"`)
+	}
+	return whole
+}

@@ -1,6 +1,9 @@
 package chatformat
 
-import "github.com/specdec/specdec/internal/grammar"
+import (
+	"github.com/specdec/specdec/internal/chat"
+	"github.com/specdec/specdec/internal/grammar"
+)
 
 // The marks of the formats.
 const (
@@ -30,6 +33,14 @@ type syntax struct {
 
 	single   bool // a message has one call at most
 	shortIDs bool // ids must be nine letters or digits
+
+	// These are for a syntax that frames all of an answer, and not only its calls. messages parses it, and frame is
+	// the grammar of one that is calls or a text.
+	messages func(*Parser)
+	frame    func(calls, text grammar.Part) grammar.Part
+	// fit, if set, changes a copy of a conversation to suit the template. efforts replaces those that it seems to take.
+	fit     func(*chat.Conversation)
+	efforts []string
 }
 
 func syntaxes() []syntax {
@@ -54,6 +65,8 @@ func syntaxes() []syntax {
 			name: "mistral", probe: mistralCalls + "probe[", shortIDs: true,
 			openers: brackets[:1], marks: brackets, read: (*Parser).mistral, call: mistralCall,
 		},
+		gemmaSyntax(),
+		harmonySyntax(),
 		{name: "llama3", probe: `{"name":"probe","parameters":{"key"`, single: true, read: (*Parser).bareJSON, call: llamaCall},
 	}
 }

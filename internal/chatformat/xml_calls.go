@@ -51,15 +51,7 @@ func (p *Parser) parameters(call *Part) bool {
 // parameter reads a value that may have any of some types. Only one that must be a string can stream.
 func (p *Parser) parameter(out *strings.Builder, types []string) bool {
 	if slices.Equal(types, []string{"string"}) {
-		out.WriteString(`"`)
-		whole := p.bareValue(func(text string) {
-			quoted := quote(text)
-			out.WriteString(quoted[1 : len(quoted)-1])
-		})
-		if whole {
-			out.WriteString(`"`)
-		}
-		return whole
+		return streamString(out, p.bareValue)
 	}
 	var text strings.Builder
 	whole := p.bareValue(func(piece string) { text.WriteString(piece) })

@@ -7,6 +7,7 @@ package grammar
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"unicode/utf8"
 
 	"github.com/specdec/specdec/internal/grammar/expr"
@@ -69,12 +70,20 @@ func text(t *expr.Table, s string) expr.ID {
 	return t.Text(s)
 }
 
-// Mark is Text, or the one special token that is spelled so.
+// Mark is Text, in which the whole, or each tag in angle brackets, may also be the special token that is spelled so.
 func Mark(s string) Part {
 	return Part{func(t *expr.Table) expr.ID { return mark(t, s) }}
 }
 
-func mark(t *expr.Table, s string) expr.ID { return t.Either(text(t, s), t.Text(specialWord(s))) }
+var markPiece = regexp.MustCompile(`<[^<>]+>|[^<]+|<`)
+
+func mark(t *expr.Table, s string) expr.ID {
+	var pieces []expr.ID
+	for _, piece := range markPiece.FindAllString(s, -1) {
+		pieces = append(pieces, t.Either(text(t, piece), t.Text(specialWord(piece))))
+	}
+	return t.Sequence(pieces...)
+}
 
 // Sequence is its parts, one after another.
 func Sequence(parts ...Part) Part {
@@ -125,6 +134,16 @@ func Schema(document []byte) Part {
 // Arguments is Schema, for objects alone. An empty document allows any object.
 func Arguments(document []byte) Part {
 	return Part{func(t *expr.Table) expr.ID { return satisfiable(readOrAny(t, document).Object(), "object") }}
+}
+
+// QuotedArguments is Arguments as Gemma writes them: names are bare and in alphabetical order, and a string stands
+// between two of a Mark, with no escapes.
+func QuotedArguments(document []byte, quote string) Part {
+	return Part{func(t *expr.Table) expr.ID {
+		d := readOrAny(t, document)
+		d.QuoteWith(mark(t, quote), quote)
+		return satisfiable(d.Object(), "object")
+	}}
 }
 
 // A ParameterFormat writes a member as Open, its name, Middle, its value and Close.

@@ -2,7 +2,6 @@ package grammar
 
 import (
 	"github.com/specdec/specdec/internal/grammar/expr"
-	"github.com/specdec/specdec/internal/grammar/regex"
 )
 
 // Reasoning is free text that comes before a Grammar's. With no Close there is none.
@@ -22,7 +21,8 @@ func (r Reasoning) before(t *expr.Table, answer expr.ID) expr.ID {
 	var blank expr.ByteSet
 	blank.AddRange('\n', '\n')
 	blank.AddRange(' ', ' ')
-	thought := t.Except(t.Star(t.Range(0, specialByte)), regex.Containing(t, r.Close, specialWord(r.Close)))
+	anything := t.Star(t.Range(0, 0xff))
+	thought := t.Except(t.Star(t.Range(0, specialByte)), t.Sequence(anything, mark(t, r.Close), anything))
 	thinking := t.Sequence(thought, mark(t, r.Close), t.Repeat(t.Byte(blank), 0, 2), answer)
 	if r.Open == "" {
 		return thinking

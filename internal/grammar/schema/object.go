@@ -3,6 +3,7 @@ package schema
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/specdec/specdec/internal/grammar/expr"
@@ -17,16 +18,24 @@ type notation struct {
 	spelling       regex.Spelling // of names
 	member         func(name expr.ID, value *schema) expr.ID
 	separator, end expr.ID
+	sorted         bool // the listed members, by name
 }
 
 func (d *Document) writeObject(s *shape) expr.ID {
 	t := d.t
-	members, mayBeEmpty := d.writeMembers(s, notation{
+	n := notation{
 		spelling: regex.Quoted, separator: d.comma, end: t.Sequence(d.gap, t.Text("}")),
 		member: func(name expr.ID, value *schema) expr.ID {
 			return t.Sequence(d.quote, name, d.quote, d.colon, d.write(value))
 		},
-	})
+	}
+	if d.mark != "" {
+		n.spelling, n.sorted, n.member = regex.Plain, true, func(name expr.ID, value *schema) expr.ID {
+			bare := t.Except(name, t.Either(expr.Empty, regex.Containing(t, strings.Split(":,{}< \t\r\n", "")...)))
+			return t.Sequence(t.Either(bare, d.marked(name)), d.colon, d.write(value))
+		}
+	}
+	members, mayBeEmpty := d.writeMembers(s, n)
 	return t.Sequence(t.Text("{"), d.gap, t.Either(members, when(mayBeEmpty, t.Text("}"))))
 }
 
@@ -67,7 +76,11 @@ func (d *Document) writeMembers(s *shape, n notation) (members expr.ID, mayBeEmp
 		required[name] = true
 	}
 	var names []expr.ID
-	for i, name := range s.listed() {
+	listed := s.listed()
+	if n.sorted {
+		listed = slices.SortedStableFunc(slices.Values(listed), func(a, b string) int { return cmp.Compare(strings.ToLower(a), strings.ToLower(b)) })
+	}
+	for i, name := range listed {
 		names = append(names, t.Text(n.spelling.Spell(name)))
 		w.listed, w.required = append(w.listed, n.member(names[i], d.member(s, name))), append(w.required, required[name])
 		if required[name] {

@@ -18,6 +18,16 @@ type syntax struct {
 	quote                   expr.ID
 	// A character is any of a string's, however it is escaped.
 	character expr.ID
+	// mark, if set, is the text of a quote that is not JSON's. Strings then have no escapes, and names may be bare.
+	mark string
+}
+
+// QuoteWith makes strings stand between two of a mark. Call it before anything is written.
+func (d *Document) QuoteWith(quote expr.ID, mark string) { d.quote, d.mark = quote, mark }
+
+// marked is a text between two marks, which it cannot contain.
+func (s syntax) marked(text expr.ID) expr.ID {
+	return s.table.Sequence(s.quote, s.table.Except(text, regex.Containing(s.table, s.mark)), s.quote)
 }
 
 func newSyntax(t *expr.Table) syntax {
@@ -64,6 +74,8 @@ func (d *Document) writeScalar(s *shape) expr.ID {
 	switch {
 	case s.kind == kindNumber:
 		return d.writeNumber(s)
+	case s.kind == kindString && d.mark != "":
+		return d.marked(d.content(s, regex.Plain))
 	case s.kind == kindString && s.only == nil && s.except == nil && s.patterns == nil:
 		return d.t.Sequence(d.quote, d.t.Repeat(d.character, s.least, s.most), d.quote)
 	case s.kind == kindString:
