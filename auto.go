@@ -32,9 +32,10 @@ func (m *Model) openAuto(ctx context.Context, options Options) (draft.Drafter, e
 		// Package adapt remembers no drafter for a model that has a trained one, so that one still comes first.
 		{kind: "drafting with %s, which was adapted to this model", open: m.openAdapted},
 		{kind: "drafting with %s", open: m.openCatalogued},
-		{kind: "drafting with %s", open: m.openPublished},
+		{kind: "drafting with %s", open: m.openKnown(dflash.Published)},
+		{kind: "drafting with %s", open: m.openKnown(known.Assistant)},
 		{kind: "drafting with the model's own %s head", open: m.openOwnHead},
-		{kind: "drafting with %s", open: m.openEagle3},
+		{kind: "drafting with %s", open: m.openKnown(known.Eagle3)},
 		{kind: "drafting with the small model %s", open: m.openSibling, improvable: true},
 	} {
 		drafter, err := c.open(ctx, options)
@@ -101,13 +102,16 @@ func (m *Model) openCatalogued(ctx context.Context, options Options) (draft.Draf
 	return m.OpenDrafterFS(files, options)
 }
 
-func (m *Model) openPublished(ctx context.Context, options Options) (draft.Drafter, error) {
-	name, found := dflash.Published(cmp.Or(m.Base, m.Name))
-	if !found {
-		return nil, nil
+// openKnown opens the drafter that a table lists for the model.
+func (m *Model) openKnown(find func(model string) (string, bool)) func(context.Context, Options) (draft.Drafter, error) {
+	return func(ctx context.Context, options Options) (draft.Drafter, error) {
+		name, found := find(cmp.Or(m.Base, m.Name))
+		if !found {
+			return nil, nil
+		}
+		options.Draft = name
+		return m.OpenDrafter(ctx, options)
 	}
-	options.Draft = name
-	return m.OpenDrafter(ctx, options)
 }
 
 func (m *Model) openOwnHead(ctx context.Context, options Options) (draft.Drafter, error) {
@@ -115,15 +119,6 @@ func (m *Model) openOwnHead(ctx context.Context, options Options) (draft.Drafter
 		return nil, nil
 	}
 	options.Draft = DraftMTP
-	return m.OpenDrafter(ctx, options)
-}
-
-func (m *Model) openEagle3(ctx context.Context, options Options) (draft.Drafter, error) {
-	name, found := known.Eagle3(cmp.Or(m.Base, m.Name))
-	if !found {
-		return nil, nil
-	}
-	options.Draft = name
 	return m.OpenDrafter(ctx, options)
 }
 

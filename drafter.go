@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/specdec/specdec/draft"
+	"github.com/specdec/specdec/draft/assistant"
 	"github.com/specdec/specdec/draft/dflash"
 	"github.com/specdec/specdec/draft/ngram"
 	"github.com/specdec/specdec/draft/recycle"
@@ -21,9 +22,9 @@ import (
 	"github.com/specdec/specdec/models"
 )
 
-// OpenDrafter loads the drafter that Options.Draft names: a block drafter, an EAGLE-3 drafter, an MTP head, or a
-// small model with the same tokenizer. It returns nil for DraftNone. A drafter that does not fit the model is refused with the reason.
-// The Model closes it.
+// OpenDrafter loads the drafter that Options.Draft names: a block drafter, an EAGLE-3 drafter, an MTP head, Gemma's
+// assistant, or a small model with the same tokenizer. It returns nil for DraftNone. A drafter that does not fit the
+// model is refused with the reason. The Model closes it.
 func (m *Model) OpenDrafter(ctx context.Context, options Options) (draft.Drafter, error) {
 	options, err := options.withDefaults()
 	if err != nil {
@@ -51,7 +52,7 @@ func (m *Model) OpenDrafter(ctx context.Context, options Options) (draft.Drafter
 }
 
 func checkDrafter(config []byte) error {
-	if family.IsBlockDrafter(config) || family.IsEagle3(config) {
+	if family.IsDrafter(config) {
 		return nil
 	}
 	return family.Check(config)
@@ -102,6 +103,8 @@ func (m *Model) loadDrafter(ctx context.Context, name string, options Options, o
 		return nil, fmt.Errorf("drafter %s is no EAGLE-3 drafter, so the layers that it reads cannot be set", name)
 	case family.IsBlockDrafter(files.Config):
 		load = m.loadBlockDrafter
+	case family.IsAssistant(files.Config):
+		load = m.loadAssistant
 	case name == DraftMTP || family.IsMTPAlone(files):
 		load = m.loadMTP
 	}
@@ -148,6 +151,15 @@ func (m *Model) loadBlockDrafter(_ context.Context, source *models.Source, optio
 		options.Warn(fmt.Sprintf("drafter %s has unknown keys in dflash_config, and may guess badly without them: %.200q",
 			options.Draft, strings.Join(unknown, ", ")))
 	}
+	return drafter, nil
+}
+
+func (m *Model) loadAssistant(_ context.Context, source *models.Source, options Options) (draft.Drafter, error) {
+	drafter, err := assistant.New(source, m.Target, assistant.Options{Block: options.DraftBlock})
+	if err != nil {
+		return nil, err
+	}
+	m.owned = append(m.owned, drafter)
 	return drafter, nil
 }
 

@@ -137,6 +137,7 @@ func (f *folder) checkSetup(saved, now map[string]string) error {
 }
 
 func (f *folder) write(m adapted.Map, d *donor) error {
+	m.EmbeddingScale = d.Target.Info().EmbeddingScale
 	config, err := m.Config(d.drafterFiles)
 	if err == nil {
 		err = journal.WriteFile(f.join(weightsFile), func(w io.Writer) error { return m.WriteWeights(w, d.drafterFiles, d.files) })

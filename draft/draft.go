@@ -8,6 +8,7 @@ import (
 
 	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/capture"
+	"github.com/specdec/specdec/target"
 )
 
 // A Drafter serves one target. One goroutine uses a Drafter and its sessions at a time.
@@ -41,6 +42,8 @@ type Info struct {
 	Remembers bool
 	// Stepwise is whether each level of a tree takes another pass, so that a draft costs less with fewer Request.Levels.
 	Stepwise bool
+	// ReadsTarget is whether it attends to the target's own keys and values, and so needs Request.Sequence.
+	ReadsTarget bool
 	// Footprints describe the memory of a session, unless that is slight.
 	Footprints []cache.Footprint
 }
@@ -65,7 +68,9 @@ type Forker interface {
 // A Request asks for guesses after an anchor: the token that the target chose last and has not yet run.
 type Request struct {
 	Session Session
-	Anchor  int32
+	// Sequence is the target's history of the same tokens. It is nil if the target does not run, as in a replay.
+	Sequence target.Sequence
+	Anchor   int32
 	// Position is the anchor's, and so the number of committed tokens.
 	Position int
 	// Guesses is the most that will be verified, and Depth the longest path worth proposing. More are cut off.

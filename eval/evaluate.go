@@ -190,6 +190,9 @@ func (o *Options) check(model *specdec.Model) error {
 				return err
 			}
 		}
+		if drafter.Info().ReadsTarget && o.Replay {
+			return invalid("%s attends to the target's own keys and values, which no record has, so evaluate it without a replay", drafter.Info().Name)
+		}
 		if err := capture.CheckLayers(drafter.Info().Layers, model.Target.Info().Layers); err != nil {
 			return fmt.Errorf("drafter %s is for another target: %w", drafter.Info().Name, err)
 		}

@@ -44,14 +44,16 @@ type Info struct {
 	// Footprints describe the memory of a sequence's states. Without them, an Engine cannot foresee what running
 	// requests take, and learns of a shortage only by ErrOutOfMemory.
 	Footprints []cache.Footprint
+	// EmbeddingScale, if not 0, multiplies a token's embedding on its way into the first layer.
+	EmbeddingScale float32
 }
 
 // A Head lends a Target's embedding and output head to drafters that have none, as DFlash drafters do.
 // Neither method disturbs the last pass's Output.
 type Head interface {
-	// Embed fills dst, laid out as [token, hidden].
+	// Embed fills dst, laid out as [token, hidden]. It does not apply Info.EmbeddingScale.
 	Embed(dst []float32, tokens []int32) error
-	// Logits fills dst, laid out as [row, vocabulary], from rows of hidden. It applies no norm.
+	// Logits fills dst, laid out as [row, vocabulary], from rows of hidden. It applies no norm and no cap.
 	Logits(dst, hidden []float32) error
 }
 

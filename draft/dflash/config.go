@@ -28,7 +28,8 @@ type config struct {
 	Nested        json.RawMessage `json:"dflash_config"`
 	Adapted       *adapted.Record `json:"specdec_adapted"`
 
-	nextToken bool // row k predicts the token after it, not the one in its place
+	nextToken bool              // row k predicts the token after it, not the one in its place
+	gemma     *load.GemmaConfig // nil unless its layers are Gemma's
 }
 
 // settings may stand at the top or in dflash_config.
@@ -98,7 +99,7 @@ func (c *config) Check() error {
 	}
 	c.DraftVocabulary = cmp.Or(c.DraftVocabulary, c.Vocabulary)
 	c.TargetHidden = cmp.Or(c.TargetHidden, c.Hidden)
-	c.EmbeddingScale, c.LogitScale = cmp.Or(c.EmbeddingScale, 1), cmp.Or(c.LogitScale, 1)
+	c.LogitScale = cmp.Or(c.LogitScale, 1)
 	return cmp.Or(c.checkBlock(), c.checkExtras(), c.checkSpine())
 }
 

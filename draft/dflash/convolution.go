@@ -38,10 +38,10 @@ func (c *convolution) before(p *layers.Pass, x backend.Tensor, norm backend.Norm
 	return filtered, backend.Norm{}, kernels
 }
 
-// after adds the sublayer's last projection of y to x.
-func (c *convolution) after(p *layers.Pass, x backend.Tensor, last layers.Linear, y, kernels backend.Tensor) {
+// after adds the sublayer's last projection of y to x. Only a sublayer without filters has a norm and a scale.
+func (c *convolution) after(p *layers.Pass, x backend.Tensor, last layers.Linear, y, kernels backend.Tensor, norm backend.Norm, scale float32) {
 	if c == nil {
-		last.AddTo(p, x, y)
+		last.AddNormed(p, x, y, norm, scale)
 		return
 	}
 	c.filter(p, 1, x, last.Apply(p, y, backend.Norm{}), kernels)

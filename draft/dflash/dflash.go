@@ -80,6 +80,7 @@ func New(source *models.Source, t target.Target, options Options) (*Drafter, err
 	if err := loader.ReadConfig(c); err != nil {
 		return nil, err
 	}
+	c.gemma = loader.ReadGemmaDrafter(&c.Config)
 	if hasFile(s, "mask_embedding.pt") {
 		return nil, fmt.Errorf("%s: a mask with its own embedding, in mask_embedding.pt, is not supported", s.Name)
 	}

@@ -193,3 +193,12 @@ func TestPublished(t *testing.T) {
 		assert.Equal(t, want != "", ok, model)
 	}
 }
+
+// z-lab's drafters for Gemma 4 name no scale, and were trained on that model's scaled embeddings.
+func TestADrafterWithoutAScaleTakesItsTargets(t *testing.T) {
+	r := newRig(t, models.F32)
+	folder := edited(t, "zlab-sliding", func(c object) { delete(in(c, "dflash_config"), "input_embedding_scale") })
+	d, err := r.load(folder, outside{r.model, r.model, func(info *target.Info) { info.EmbeddingScale = 2 }}, dflash.Options{})
+	require.NoError(t, err)
+	r.requireExact(d, readReference(t, "zlab-sliding"))
+}

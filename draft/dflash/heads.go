@@ -61,7 +61,7 @@ func (d *Drafter) walk(hidden backend.Tensor, branch func(depth int, logits back
 			}
 		}
 	}
-	logits, err := d.vocabulary.logits(p, hidden)
+	logits, err := d.vocabulary.Logits(p, hidden)
 	if err != nil {
 		return err
 	}

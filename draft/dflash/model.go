@@ -1,6 +1,8 @@
 package dflash
 
 import (
+	"errors"
+
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
 	"github.com/specdec/specdec/internal/nn/load"
@@ -24,6 +26,13 @@ type layer struct {
 	mlp                     *layers.MLP
 	attentionConv, mlpConv  *convolution // DFlash2 only
 	mask
+	gemma
+}
+
+// gemma is what a layer has besides if it is one of Gemma 4's, as in DeepSpec's drafters for that model.
+type gemma struct {
+	valueNorm, afterAttention, afterMLP backend.Norm
+	scoreScale, scale                   float32
 }
 
 func loadModel(w load.Scope, c *config) model {
@@ -44,19 +53,33 @@ func loadLayer(w load.Scope, c *config, i int) layer {
 	a, queries, keys := w.In("self_attn"), c.Heads*c.HeadDim, c.KVHeads*c.HeadDim
 	mask, err := c.mask(i)
 	w.FailConfig(err)
-	return layer{
+	keyValue := []load.Part{{Name: "k_proj", Out: keys}, {Name: "v_proj", Out: keys}}
+	if c.gemma != nil && c.gemma.KeysAsValues {
+		keyValue = keyValue[:1]
+	}
+	l := layer{
 		attentionNorm: w.Norm("input_layernorm", c.Hidden, c.Epsilon),
 		query:         a.Linear(c.Hidden, c.AttentionBias, load.Part{Name: "q_proj", Out: queries}),
-		keyValue:      a.Linear(c.Hidden, c.AttentionBias, load.Part{Name: "k_proj", Out: keys}, load.Part{Name: "v_proj", Out: keys}),
+		keyValue:      a.Linear(c.Hidden, c.AttentionBias, keyValue...),
 		output:        a.Linear(queries, c.AttentionBias, load.Part{Name: "o_proj", Out: c.Hidden}),
 		queryNorm:     a.Norm("q_norm", c.HeadDim, c.Epsilon),
 		keyNorm:       a.Norm("k_norm", c.HeadDim, c.Epsilon),
 		mlpNorm:       w.Norm("post_attention_layernorm", c.Hidden, c.Epsilon),
-		mlp:           w.In("mlp").MLP(c.Hidden, c.Intermediate, false),
 		attentionConv: loadConvolution(w.In("attention_conv"), c),
 		mlpConv:       loadConvolution(w.In("mlp_conv"), c),
 		mask:          mask,
 	}
+	if c.gemma == nil {
+		l.mlp = w.In("mlp").MLP(c.Hidden, c.Intermediate, false)
+		return l
+	}
+	half := w.GemmaMLP(c.gemma, i)
+	l.gemma = gemma{valueNorm: w.BareNorm(c.HeadDim, c.Epsilon), afterAttention: l.mlpNorm, afterMLP: half.After, scoreScale: 1, scale: half.Scale}
+	l.mlpNorm, l.mlp = half.Before, half.Branch.(*layers.MLP)
+	if c.ConvTaps != 0 {
+		w.FailConfig(errors.New("conv_kernel_size is not supported in layers of Gemma's kind"))
+	}
+	return l
 }
 
 // project turns the target's states at some positions into each layer's keys and values, side by side in out.
@@ -77,7 +100,10 @@ func (m *model) store(p *layers.Pass, projected backend.Tensor) {
 }
 
 // projectedWidth is the columns of project's result.
-func (m *model) projectedWidth() int { return len(m.layers) * 2 * m.layout.Heads * m.layout.Dim }
+func (m *model) projectedWidth() int {
+	cols, _ := m.layers[0].keyValue.Weights.Shape()
+	return len(m.layers) * cols
+}
 
 func (m *model) columnsOf(projected backend.Tensor, layer int) backend.Tensor {
 	width := projected.Cols / len(m.layers)
@@ -85,9 +111,9 @@ func (m *model) columnsOf(projected backend.Tensor, layer int) backend.Tensor {
 }
 
 func (m *model) keysAndValues(p *layers.Pass, layer int, both backend.Tensor) backend.Attention {
-	half := both.Cols / 2
+	keys := m.layout.Heads * m.layout.Dim // If that is all, they are the values too.
 	return backend.Attention{
-		K: both.Columns(0, half), V: both.Columns(half, half), KNorm: m.layers[layer].keyNorm,
+		K: both.Columns(0, keys), V: both.Columns(both.Cols-keys, keys), KNorm: m.layers[layer].keyNorm, VNorm: m.layers[layer].valueNorm,
 		Rotary: p.Rotary, Layout: m.layout, Layer: layer,
 	}
 }
@@ -103,10 +129,10 @@ func (m *model) denoise(p *layers.Pass, x backend.Tensor, blocks *rows) {
 		}
 
 		u, norm, kernel := l.attentionConv.before(p, x, l.attentionNorm)
-		l.attentionConv.after(p, x, l.output, m.attend(p, i, u, norm), kernel)
+		l.attentionConv.after(p, x, l.output, m.attend(p, i, u, norm), kernel, l.afterAttention, 0)
 
 		u, norm, kernel = l.mlpConv.before(p, x, l.mlpNorm)
-		l.mlpConv.after(p, x, l.mlp.Down, l.mlp.GateUp.Apply(p, u, norm), kernel)
+		l.mlpConv.after(p, x, l.mlp.Down, l.mlp.GateUp.Apply(p, u, norm), kernel, l.afterMLP, l.scale)
 		p.Release(mark)
 		m.spine.bridge(p, i, x)
 	}
@@ -120,7 +146,7 @@ func (m *model) attend(p *layers.Pass, layer int, u backend.Tensor, norm backend
 	if !l.fromAnchor {
 		a.Window = l.window
 	}
-	a.Out = p.New(u.Rows, a.Q.Cols)
+	a.Out, a.Scale = p.New(u.Rows, a.Q.Cols), l.scoreScale
 	p.Attention(a)
 	return a.Out
 }

@@ -175,7 +175,7 @@ func (d *Drafter) denoise() (backend.Tensor, error) {
 		d.ints = append(d.ints, *c.Mask)
 	}
 	d.rows.prepare(p)
-	x, err := d.vocabulary.embed(p, d.ints)
+	x, err := d.vocabulary.Embed(p, p.Ints(d.ints))
 	if err != nil {
 		return x, err
 	}
@@ -222,7 +222,7 @@ func (d *Drafter) best(jobs []job, hidden backend.Tensor) (sample.Ranking, error
 	if jobs[0].rare != nil {
 		return d.shortlist.best(&d.pass, d.vocabulary, jobs, hidden)
 	}
-	logits, err := d.vocabulary.logits(&d.pass, hidden)
+	logits, err := d.vocabulary.Logits(&d.pass, hidden)
 	if err != nil {
 		return sample.Ranking{}, err
 	}

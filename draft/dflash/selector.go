@@ -33,7 +33,7 @@ type selection struct {
 // prepareSelector takes as many hidden rows for each job. If text is given, it has the one predecessor of each row.
 func (d *Drafter) prepareSelector(hidden backend.Tensor, text []int32) error {
 	p, depth := &d.pass, hidden.Rows/len(d.jobs)
-	logits, err := d.vocabulary.logits(p, hidden)
+	logits, err := d.vocabulary.Logits(p, hidden)
 	if err != nil {
 		return err
 	}

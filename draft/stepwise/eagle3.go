@@ -1,6 +1,7 @@
 package stepwise
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,6 +68,10 @@ func NewEagle3(ctx context.Context, source *models.Source, t target.Target, opti
 	if err := w.ReadConfig(c); err != nil {
 		return nil, err
 	}
+	var scaling vocab.Scaling
+	if c.gemma = w.ReadGemmaDrafter(&c.Config); c.gemma != nil {
+		scaling = vocab.Scaling{Embedding: c.gemma.EmbeddingScale(), Cap: c.gemma.LogitCap}
+	}
 	if w.Has("mask_hidden") {
 		w.Fail(errors.New("its tensor mask_hidden is that of P-EAGLE, a parallel variant that is not supported"))
 	}
@@ -77,7 +82,7 @@ func NewEagle3(ctx context.Context, source *models.Source, t target.Target, opti
 	d.network = c.load(w, readings[0])
 	d.tables = vocab.Load(w, vocab.Config{
 		Vocabulary: c.Vocabulary, DraftVocabulary: c.DraftVocabulary, Hidden: c.Hidden, NeedsHead: c.DraftVocabulary < c.Vocabulary,
-		TapsEmbedding: slices.Contains(slices.Concat(readings...), embeddingTap),
+		TapsEmbedding: slices.Contains(slices.Concat(readings...), embeddingTap), Scaling: scaling,
 	}, t)
 	if err := d.finishLoading(&c.Config); err != nil {
 		return nil, err
@@ -111,13 +116,18 @@ func (c *eagleConfig) load(w load.Scope, taps []int) network {
 		if i == 0 || layer.Has("hidden_norm.weight") {
 			input.stateNorm, o.Inputs = norm(layer, "hidden_norm"), 2*c.Hidden
 		}
-		b := block{
-			attention:       layer.In("self_attn").Attention(&c.Config, o),
-			feedForwardNorm: norm(layer, "post_attention_layernorm"),
-			feedForward:     layer.In("mlp").MLP(c.Hidden, c.Intermediate, c.MLPBias),
-		}
+		b := c.loadBlock(layer, i, o)
 		b.attention.Window = c.window(w, i) // Layers of both kinds keep all their keys, in one state.
 		m.inputs, n.blocks = append(m.inputs, input), append(n.blocks, b)
 	}
 	return n
+}
+
+func (c *eagleConfig) loadBlock(w load.Scope, layer int, o load.AttentionOptions) block {
+	norm := w.Norm("post_attention_layernorm", c.Hidden, c.Epsilon)
+	if c.gemma != nil {
+		attention := w.In("self_attn").GemmaAttention(c.gemma, layer, cmp.Or(o.Inputs, c.Hidden))
+		return block{attention: attention, afterAttention: norm, feedForward: &sandwiched{w.GemmaMLP(c.gemma, layer)}}
+	}
+	return block{attention: w.In("self_attn").Attention(&c.Config, o), feedForwardNorm: norm, feedForward: w.In("mlp").MLP(c.Hidden, c.Intermediate, c.MLPBias)}
 }

@@ -37,6 +37,7 @@ type eagleConfig struct {
 	TargetLayers int   `json:"num_target_layers"`
 
 	dialect dialect
+	gemma   *load.GemmaConfig // nil unless its layers are Gemma's
 }
 
 // eagleLayers may stand at the top or in transformer_layer_config.

@@ -79,7 +79,7 @@ func (l *level) run(p *layers.Pass, index int, x, u backend.Tensor, norm backend
 			mixed, x = p.Pick(mixed, l.wanted), p.Pick(x, l.wanted)
 		}
 	}
-	b.attention.Output.AddLast(p, x, mixed)
+	b.attention.Output.AddNormed(p, x, mixed, b.afterAttention, 0)
 	b.feedForward.Forward(p, x, b.feedForwardNorm)
 	return x
 }

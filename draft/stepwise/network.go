@@ -32,6 +32,14 @@ type block struct {
 	attention       *layers.Attention
 	feedForwardNorm backend.Norm
 	feedForward     layers.Layer
+	afterAttention  backend.Norm // only in a layer of Gemma's kind
+}
+
+// sandwiched is a feed-forward layer that brings its own norms.
+type sandwiched struct{ layers.Sandwich }
+
+func (s *sandwiched) Forward(p *layers.Pass, x backend.Tensor, _ backend.Norm) {
+	s.Sandwich.Forward(p, x)
 }
 
 // finish fills state from the last block's result, and returns the head's input.

@@ -57,6 +57,8 @@ type Map struct {
 	TargetHidden int   `json:"target_hidden_size"`
 	// Weights has a row for each channel of the drafter, and a column for each channel of each tap.
 	Weights weight.Tensor `json:"-"`
+	// EmbeddingScale is the donor's.
+	EmbeddingScale float32 `json:"-"`
 }
 
 // Config is the drafter's config.json, changed to read the Map's target. It keeps the drafter's dialect.
@@ -83,6 +85,10 @@ func (m Map) Config(drafter *checkpoint.Checkpoint) ([]byte, error) {
 			inputs[i]++
 		}
 		config["aux_hidden_state_layer_ids"] = inputs
+	}
+	// A drafter would take the scale from its target, unless it is speculators'.
+	if m.EmbeddingScale != 0 && config["input_embedding_scale"] == nil && config["speculators_model_type"] == nil {
+		config["input_embedding_scale"] = m.EmbeddingScale
 	}
 	config["target_hidden_size"], config[recordKey] = m.TargetHidden, m.Record
 	return json.MarshalIndent(config, "", "  ")

@@ -133,7 +133,7 @@ func (l *Loop) draftRequest(m *member, allowance int) draft.Request {
 		depth = min(depth, m.Block-1)
 	}
 	return draft.Request{
-		Session: m.state.Session, Anchor: m.Tokens[m.position], Position: m.position,
+		Session: m.state.Session, Sequence: m.state.Sequence, Anchor: m.Tokens[m.position], Position: m.position,
 		Guesses: guesses, Depth: depth, Levels: levels, Branch: branch, Tree: &m.tree,
 		Noise: draft.Noise{Temperature: m.Settings.Temperature, Seed: m.Settings.Seed},
 	}

@@ -38,6 +38,17 @@ func IsEagle3(config []byte) bool {
 	return !IsBlockDrafter(config) && (m.Speculators == "eagle3" || m.DraftVocabulary != nil || m.named("eagle3"))
 }
 
+// IsAssistant reports whether a config.json is that of Gemma 4's assistant.
+func IsAssistant(config []byte) bool {
+	modelType := load.ModelType(config)
+	return strings.HasPrefix(modelType, "gemma4") && strings.HasSuffix(modelType, "_assistant")
+}
+
+// IsDrafter reports whether a config.json is that of any drafter which cannot run alone.
+func IsDrafter(config []byte) bool {
+	return IsBlockDrafter(config) || IsEagle3(config) || IsAssistant(config)
+}
+
 // HasMTP reports whether a checkpoint has a head for multi-token prediction.
 func HasMTP(tensors load.Tensors) bool {
 	_, found := tensors.Tensor("mtp.fc.weight")

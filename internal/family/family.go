@@ -45,7 +45,7 @@ func Check(config []byte) error {
 }
 
 func find(config []byte) (loader, error) {
-	if IsBlockDrafter(config) || IsEagle3(config) {
+	if IsDrafter(config) {
 		return nil, errors.New("this is a drafter: give it as the draft model, and its target as the model")
 	}
 	modelType, known := load.ModelType(config), []string(nil)

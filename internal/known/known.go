@@ -15,6 +15,8 @@ const (
 	llama3Tokens  = 128256
 	qwen3Tokens   = 151936
 	qwen35Tokens  = 248320
+	gptOSSTokens  = 201088
+	gemma4Tokens  = 262144
 )
 
 // SameVocabularySize reports whether two sizes differ by no more than padding. Those of two tokenizers differ by more.
@@ -71,6 +73,11 @@ func Published() []Pair {
 		{Target: "Qwen/Qwen3.6-27B", Drafter: "z-lab/Qwen3.6-27B-DFlash"},
 		{Target: "Qwen/Qwen3.6-35B-A3B", Drafter: "z-lab/Qwen3.6-35B-A3B-DFlash"},
 		{Target: "Qwen/Qwen3.8-27B", Drafter: "z-lab/Qwen3.8-27B-DFlash2"},
+		{"openai/gpt-oss-20b", "z-lab/gpt-oss-20b-DFlash", gptOSSTokens, 2880, 24},
+		{Target: "openai/gpt-oss-120b", Drafter: "z-lab/gpt-oss-120b-DFlash"},
+		{"google/gemma-4-12B-it", "z-lab/gemma4-12B-it-DFlash", gemma4Tokens, 3840, 48},
+		{Target: "google/gemma-4-26B-A4B-it", Drafter: "z-lab/gemma-4-26B-A4B-it-DFlash"},
+		{Target: "google/gemma-4-31B-it", Drafter: "z-lab/gemma-4-31B-it-DFlash"},
 	}
 }
 
@@ -91,11 +98,22 @@ func Eagle3(model string) (drafter string, found bool) {
 		{Target: "Qwen/Qwen3-235B-A22B-Instruct-2507", Drafter: "RedHatAI/Qwen3-235B-A22B-Instruct-2507-speculator.eagle3"},
 		{Target: "openai/gpt-oss-20b", Drafter: "RedHatAI/gpt-oss-20b-speculator.eagle3"},
 		{Target: "openai/gpt-oss-120b", Drafter: "RedHatAI/gpt-oss-120b-speculator.eagle3"},
+		{Target: "google/gemma-4-12B-it", Drafter: "deepseek-ai/eagle3_gemma4_12b_ttt7"},
 		{Target: "google/gemma-4-26B-A4B-it", Drafter: "RedHatAI/gemma-4-26B-A4B-it-speculator.eagle3"},
 		{Target: "google/gemma-4-31B-it", Drafter: "RedHatAI/gemma-4-31B-it-speculator.eagle3"},
 	} {
 		if IsCopy(model, pair.Target) {
 			return pair.Drafter, true
+		}
+	}
+	return "", false
+}
+
+// Assistant names the drafter that Google publishes beside a Gemma 4 model.
+func Assistant(model string) (drafter string, found bool) {
+	for _, size := range []string{"E2B", "E4B", "12B", "26B-A4B", "31B"} {
+		if original := "google/gemma-4-" + size + "-it"; IsCopy(model, original) {
+			return original + "-assistant", true
 		}
 	}
 	return "", false
@@ -130,7 +148,7 @@ func Sibling(t target.Info) (name string, found bool) {
 
 var (
 	revision     = regexp.MustCompile(`^([\w.-]+/[\w.-]+)@.*`)
-	weightFormat = regexp.MustCompile(`^([-_.](gguf|ud|b?fp?(16|32)|i?q\d\w*|\d{5}-of-\d{5}))*$`)
+	weightFormat = regexp.MustCompile(`^([-_.](gguf|ud|mxfp4|b?fp?(16|32)|i?q\d\w*|\d{5}-of-\d{5}))*$`)
 )
 
 // IsCopy reports whether a name, a folder or a GGUF file is called after a Hugging Face model, in any owner's

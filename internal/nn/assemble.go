@@ -28,7 +28,7 @@ func New(s load.Scope, c *load.Config, stack Stack) (*Model, error) {
 	embedding, head := s.EmbeddingAndHead(c)
 	info := target.Info{
 		Layers: c.Layers, Hidden: c.Hidden, Vocabulary: c.Vocabulary, Context: c.Context,
-		EndTokens: s.EndTokens, Trees: true,
+		EndTokens: s.EndTokens, Trees: true, EmbeddingScale: stack.EmbeddingScale,
 	}
 	remembered := &layers.RememberedRope{RoPEInput: c.Rope}
 	if stack.Ropes != nil {

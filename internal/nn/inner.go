@@ -132,7 +132,8 @@ func (m *Inner) forward(rows int, layerIDs []int, feed Feed) (x, taps backend.Te
 	if feed.Tokens.Exists() {
 		p.Copy(ids.Slice(0, rows), feed.Tokens)
 	}
-	m.embed(p, x, ids)
+	p.Embed(x, m.embedding, ids)
+	p.Scale(x, m.stack.EmbeddingScale)
 	if feed.Hidden.Len() > 0 {
 		m.copier.Copy(p.Backend, x.Slice(0, rows), opaque.OpenValue(&feed.Hidden), 0, feed.Hidden.Layers())
 	}
@@ -148,11 +149,6 @@ func (m *Inner) forward(rows int, layerIDs []int, feed Feed) (x, taps backend.Te
 		}
 	}
 	return x.Slice(0, rows), taps.Slice(0, rows)
-}
-
-func (m *Inner) embed(p *layers.Pass, x, tokens backend.Tensor) {
-	p.Embed(x, m.embedding, tokens)
-	p.Scale(x, m.stack.EmbeddingScale)
 }
 
 func (m *Inner) readCaptures(taps backend.Tensor, layerIDs []int) (capture.States, error) {

@@ -60,16 +60,11 @@ func (m *Model) queue(ctx context.Context, pass target.Pass, feed Feed) (logits,
 		if len(pass.Logits) > 0 {
 			wanted := m.pass.New(len(pass.Logits), x.Cols)
 			m.pass.Gather(wanted, x, m.pass.Ints(m.logitRows))
-			logits = m.logits(&m.pass, wanted, m.stack.Norm)
+			logits = m.head.Apply(&m.pass, wanted, m.stack.Norm)
+			m.pass.SoftCap(logits, m.stack.LogitCap)
 		}
 	})
 	return logits, taps, err
-}
-
-func (m *Model) logits(p *layers.Pass, x backend.Tensor, norm backend.Norm) backend.Tensor {
-	logits := m.head.Apply(p, x, norm)
-	p.SoftCap(logits, m.stack.LogitCap)
-	return logits
 }
 
 // admit checks a pass and readies its sequences.
@@ -93,7 +88,7 @@ func (m *Model) admit(ctx context.Context, pass target.Pass) error {
 	return m.begin(pass.Rows)
 }
 
-// Embed fills dst, laid out as [token, hidden], with what enters the first layer.
+// Embed fills dst, laid out as [token, hidden]. It does not apply Info.EmbeddingScale.
 func (m *Model) Embed(dst []float32, tokens []int32) error {
 	for _, token := range tokens {
 		if err := m.checkToken(token, 0); err != nil {
@@ -101,19 +96,17 @@ func (m *Model) Embed(dst []float32, tokens []int32) error {
 		}
 	}
 	return m.runAside(dst, len(tokens)*m.info.Hidden, func(p *layers.Pass) backend.Tensor {
-		x := p.New(len(tokens), m.info.Hidden)
-		m.embed(p, x, p.Ints(tokens))
-		return x
+		return p.LookUp(m.embedding, p.Ints(tokens))
 	})
 }
 
-// Logits fills dst, laid out as [row, vocabulary], from rows of hidden. It applies no norm.
+// Logits fills dst, laid out as [row, vocabulary], from rows of hidden. It applies no norm and no cap.
 func (m *Model) Logits(dst, hidden []float32) error {
 	if len(hidden)%m.info.Hidden != 0 {
 		return fmt.Errorf("%d values are no whole number of hidden states of size %d", len(hidden), m.info.Hidden)
 	}
 	return m.runAside(dst, len(hidden)/m.info.Hidden*m.info.Vocabulary, func(p *layers.Pass) backend.Tensor {
-		return m.logits(p, p.Floats(hidden, m.info.Hidden), backend.Norm{})
+		return m.head.Apply(p, p.Floats(hidden, m.info.Hidden), backend.Norm{})
 	})
 }
 

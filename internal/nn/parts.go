@@ -20,8 +20,6 @@ type Parts struct {
 	WeightBytes     int          // read by a pass, counting every expert
 	IdleBytes       int          // of those, the experts that one row does not choose
 	Rewinds         bool         // a sequence can fork at any earlier position
-	// These are as Stack has them, and are not in the matrices.
-	EmbeddingScale, LogitCap float32
 
 	model *Model
 }
@@ -53,7 +51,6 @@ func PartsOf(t target.Target) (Parts, bool) {
 	}
 	parts := Parts{
 		Device: m.loader.Device, Embedding: m.embedding, Head: m.head.Weights, Norm: m.stack.Norm, model: m,
-		EmbeddingScale: m.stack.EmbeddingScale, LogitCap: m.stack.LogitCap,
 		Exact: m.loader.Exact(), WeightBytes: m.loader.Bytes(), IdleBytes: m.loader.IdleBytes(), Rewinds: m.caches.Rewinds(),
 	}
 	if parts.Embedding != parts.Head {
@@ -89,6 +86,19 @@ func (p Parts) checkHidden(states capture.States, rows int) error {
 		return errors.New("only a model whose states all grow takes hidden states, since a reset runs tokens again")
 	}
 	return nil
+}
+
+// States lists the model's states, in the order of a span's.
+func (p Parts) States() []backend.StateSpec { return p.model.loader.Specs() }
+
+// Describe gives a span the committed length and the states of one of the model's sequences, so that a drafter can read
+// them. It reports false for any other sequence.
+func (p Parts) Describe(span *backend.Span, s target.Sequence) bool {
+	own, ok := s.(*sequence)
+	if ok = ok && own.model == p.model.Inner; ok {
+		own.model.describe(span, own.cache)
+	}
+	return ok
 }
 
 // SetToken records the token of a sequence's one uncommitted row, which ran before the host knew it.

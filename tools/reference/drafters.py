@@ -20,6 +20,7 @@ from typing import Any
 
 import torch
 import transformers
+from gemma_drafters import deepspec_config, vary_scalars
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -346,10 +347,14 @@ def speculators(text: Text, algorithm: str, layers: Config, own: Config) -> tupl
     return model, draft
 
 
-def deepspec(text: Text, own: Config, frozen: bool = True) -> tuple[Any, Drafter]:
+def deepspec(text: Text, own: Config, frozen: bool = True, gemma: bool = False) -> tuple[Any, Drafter]:
     code = import_module("deepspec.modeling.dspark")
-    config = qwen3_config({"num_target_layers": 3, "block_size": BLOCK, "num_anchors": 1} | TAPS | own)
-    model = randomise(code.Qwen3DSparkModel(config))
+    settings = {"num_target_layers": 3, "block_size": BLOCK, "num_anchors": 1} | TAPS | own
+    if gemma:
+        layers = import_module("deepspec.modeling.dspark.gemma4.modeling")
+        model = vary_scalars(randomise(layers.Gemma4DSparkModel(deepspec_config(layers, LAYERS | settings))))
+    else:
+        model = randomise(code.Qwen3DSparkModel(qwen3_config(settings)))
     if frozen:
         model.initialize_embeddings_and_head(embed_tokens=text.target.model.embed_tokens, lm_head=text.target.lm_head)
     context = code.extract_context_feature(text.states, model.target_layer_ids)
@@ -403,6 +408,9 @@ CASES = {
     ),
     "deepspec-dspark": Case(partial(deepspec, own=dspark("vanilla")), gguf=True),
     "deepspec-tables": Case(partial(deepspec, own=dspark("rnn", with_markov=False), frozen=False)),
+    "deepspec-gemma4": Case(
+        partial(deepspec, own=dspark("vanilla"), gemma=True), omit=("embed_tokens.weight", "lm_head.weight")
+    ),
 }
 
 

@@ -21,6 +21,7 @@ from typing import Any
 
 import torch
 import transformers
+from gemma_drafters import deepspec_config, vary_scalars
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -190,12 +191,17 @@ def speculators(text: Text, kind: str, layers: Config, own: Config) -> Drafter:
     return Drafter(json.loads(model.config.to_json_string()), tensors, lambda a: torch.stack(steps)[:, a - 1])
 
 
-def deepspec(text: Text) -> Drafter:
-    code = import_module("deepspec.modeling.eagle3.qwen3")
+def deepspec(text: Text, gemma: bool = False) -> Drafter:
+    code = import_module("deepspec.modeling.eagle3." + ("gemma4.modeling" if gemma else "qwen3"))
     own = {"target_layer_ids": [0, 1, 2, 1, 0], "num_target_layers": 3, "ttt_length": 7, "step_loss_decay": 0.8}
-    config = transformers.Qwen3Config(**LAYERS | own | {"num_hidden_layers": 2, "architectures": ["Qwen3Eagle3Model"]})
-    config._attn_implementation = "sdpa"
-    model = randomise(code.Qwen3Eagle3Model(config))
+    settings = LAYERS | own | {"num_hidden_layers": 2}
+    if gemma:
+        config = deepspec_config(code, settings | {"architectures": ["Gemma4Eagle3Model"]})
+        model = vary_scalars(randomise(code.Gemma4Eagle3Model(config)))
+    else:
+        config = transformers.Qwen3Config(**settings | {"architectures": ["Qwen3Eagle3Model"]})
+        config._attn_implementation = "sdpa"
+        model = randomise(code.Qwen3Eagle3Model(config))
     model.initialize_embeddings_and_head(embed_tokens=text.target.model.embed_tokens, lm_head=text.target.lm_head)
     caches: list[Any] = []
 
@@ -300,6 +306,7 @@ CASES = {
         )
     ),
     "deepspec": Case(deepspec),
+    "deepspec-gemma4": Case(partial(deepspec, gemma=True)),
     "mtp": Case(mtp, "qwen35", gguf=True),
     "mtp-moe": Case(mtp, "qwen35moe"),
 }

@@ -29,8 +29,14 @@ func newTarget(t target.Target) *Target {
 	return h
 }
 
-// Embed looks tokens up in the target's own embedding.
+// Embed gives what enters the target's first layer for some tokens.
 func (h *Target) Embed(p *layers.Pass, tokens []int32) (backend.Tensor, error) {
+	x, err := h.lookUp(p, tokens)
+	p.Scale(x, h.info.EmbeddingScale)
+	return x, err
+}
+
+func (h *Target) lookUp(p *layers.Pass, tokens []int32) (backend.Tensor, error) {
 	if h.Embedding != nil {
 		return p.LookUp(h.Embedding, p.Ints(tokens)), nil
 	}

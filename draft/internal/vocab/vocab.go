@@ -25,7 +25,11 @@ type Config struct {
 	Adapted, NeedsHead bool
 	// TapsEmbedding is whether the drafter also reads the target's embedding as a hidden state.
 	TapsEmbedding bool
+	Scaling
 }
+
+// Scaling is what a drafter does to its embeddings and logits. Each member is 0 for none.
+type Scaling struct{ Embedding, Logits, Cap float32 }
 
 // Tables are a drafter's embedding and head. Where it has none, or only copies, the target's serve.
 type Tables struct {
@@ -40,12 +44,14 @@ type Tables struct {
 	// Known is how many of the target's tokens have an embedding. Any others are padding.
 	Known int
 
+	Scaling Scaling
+
 	embedding backend.Matrix
 }
 
 // Load reads embed_tokens, lm_head and d2t, each if it is there.
 func Load(w load.Scope, c Config, t target.Target) *Tables {
-	v := &Tables{Target: newTarget(t), Size: min(c.DraftVocabulary, t.Info().Vocabulary), Known: min(c.Vocabulary, t.Info().Vocabulary)}
+	v := &Tables{Scaling: c.Scaling, Target: newTarget(t), Size: min(c.DraftVocabulary, t.Info().Vocabulary), Known: min(c.Vocabulary, t.Info().Vocabulary)}
 	w.Ignore("t2d")
 	if w.Has("d2t") || c.DraftVocabulary < c.Vocabulary {
 		v.Size, v.Tokens = c.DraftVocabulary, loadTokens(w, c, v.Known)
@@ -115,6 +121,14 @@ func PackRows(w load.Scope, table weight.Tensor, rows int) backend.Matrix {
 
 // Embed looks up a column of tokens. Only an outside target's embedding brings them to the host.
 func (v *Tables) Embed(p *layers.Pass, tokens backend.Tensor) (backend.Tensor, error) {
+	x, err := v.lookUp(p, tokens)
+	if err == nil {
+		p.Scale(x, v.Scaling.Embedding)
+	}
+	return x, err
+}
+
+func (v *Tables) lookUp(p *layers.Pass, tokens backend.Tensor) (backend.Tensor, error) {
 	if table := cmp.Or(v.embedding, v.Target.Embedding); table != nil {
 		return p.LookUp(table, tokens), nil
 	}
@@ -122,7 +136,7 @@ func (v *Tables) Embed(p *layers.Pass, tokens backend.Tensor) (backend.Tensor, e
 	if err != nil {
 		return backend.Tensor{}, err
 	}
-	return v.Target.Embed(p, ids)
+	return v.Target.lookUp(p, ids)
 }
 
 // Logits has a column for each draft token.
@@ -132,7 +146,11 @@ func (v *Tables) Logits(p *layers.Pass, hidden backend.Tensor) (logits backend.T
 	} else {
 		logits, err = v.Target.logits(p, hidden, v.Tokens)
 	}
-	return logits.Columns(0, v.Size), err
+	if logits = logits.Columns(0, v.Size); err == nil {
+		p.Scale(logits, v.Scaling.Logits)
+		p.SoftCap(logits, v.Scaling.Cap)
+	}
+	return logits, err
 }
 
 func multiply(p *layers.Pass, stack []backend.Matrix, x backend.Tensor) backend.Tensor {

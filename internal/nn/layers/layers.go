@@ -104,6 +104,15 @@ func (l Linear) AddLast(p *Pass, out, x backend.Tensor) {
 	p.Linear(backend.Linear{Out: out, In: x, Weights: l.Weights, Bias: l.Bias, Add: true, LastUse: true})
 }
 
+// AddNormed computes out = (out + after(Weights · x + Bias)) · scale. With no norm and no scale it is AddLast.
+func (l Linear) AddNormed(p *Pass, out, x backend.Tensor, after backend.Norm, scale float32) {
+	if !after.Weight.Exists() && scale == 0 {
+		l.AddLast(p, out, x)
+		return
+	}
+	p.Add(backend.Add{Out: out, In: l.ApplyLast(p, x), Norm: after, Scale: scale})
+}
+
 // MLP is down(activation(gate(x), up(x))), by default SwiGLU.
 type MLP struct{ GateUp, Down Linear }
 

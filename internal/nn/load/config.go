@@ -35,6 +35,8 @@ const (
 	SlidingAttention = "sliding_attention"
 )
 
+const maxLayers = 1 << 10
+
 // DefaultWindow is transformers' sliding_window for Mistral and Qwen.
 const DefaultWindow = 4096
 
@@ -66,7 +68,7 @@ func (c *Config) Check() error {
 	c.Context = cmp.Or(c.Context, 2048)
 	c.Epsilon = cmp.Or(c.Epsilon, 1e-6)
 	err := CheckSizes(
-		Size{"hidden_size", c.Hidden, 1 << 17}, Size{"num_hidden_layers", c.Layers, 1 << 10},
+		Size{"hidden_size", c.Hidden, 1 << 17}, Size{"num_hidden_layers", c.Layers, maxLayers},
 		Size{"num_attention_heads", c.Heads, 1 << 10}, Size{"num_key_value_heads", c.KVHeads, c.Heads},
 		Size{"head_dim", c.HeadDim, 1 << 10}, Size{"vocab_size", c.Vocabulary, 1 << 24},
 		Size{"max_position_embeddings", c.Context, 1 << 30})

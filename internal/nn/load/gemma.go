@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
@@ -198,4 +199,26 @@ func (s Scope) GemmaAttention(c *GemmaConfig, layer, inputs int) *layers.Attenti
 		a.Rotary.First = 2 * len(c.Full.Rope.Frequencies)
 	}
 	return a
+}
+
+// ReadGemmaDrafter reads the config of a drafter whose layers are all of Gemma's full kind, as DeepSpec's for Gemma 4
+// are. It gives c their heads and rotary table. For any other drafter it returns nil.
+func (l *Loader) ReadGemmaDrafter(c *Config) *GemmaConfig {
+	if !strings.HasPrefix(ModelType(l.Config), "gemma4") || l.Failed() {
+		return nil
+	}
+	g := gemmaDrafter{GemmaDefaults()}
+	if l.ReadConfig(&g) != nil {
+		return nil
+	}
+	c.HeadDim, c.KVHeads, c.RopeConfig = g.Full.HeadDim, g.Full.KVHeads, g.Full.RopeConfig
+	return &g.GemmaConfig
+}
+
+type gemmaDrafter struct{ GemmaConfig }
+
+// Check drops what the trainer copied from the target's config and never read.
+func (g *gemmaDrafter) Check() error {
+	g.PerLayer, g.SharedLayers, g.LayerTypes = nil, 0, slices.Repeat([]string{FullAttention}, min(max(g.Layers, 0), maxLayers))
+	return g.GemmaConfig.Check()
 }
