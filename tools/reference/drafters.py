@@ -260,7 +260,7 @@ def dspine(text: Text) -> tuple[Any, Drafter]:
     bridge = model.selected_prefix_bridge = Bridge(layers, config.hidden_size)
     randomise(model)
     bridge.out.weight.zero_()
-    bridge.feature_write_weights /= 4
+    bridge.feature_write_weights.div_(4)
     context, head = torch.cat(text.states[1:3], -1), text.target.lm_head
 
     def draft(anchor: int) -> Draft:

@@ -129,7 +129,8 @@ def safeailab(text: Text) -> Drafter:
     model.lm_head.weight *= 2  # so that the tree is deep
     model.load_state_dict(reduce_vocabulary(REDUCED), strict=False)
     model.embed_tokens = text.target.model.embed_tokens
-    taps, cache = text.taps([2, 1, 0]), []  # its rule, for three layers
+    taps = text.taps([2, 1, 0])  # its rule, for three layers
+    cache: list[Any] = []
 
     def step(state: Tensor, tokens: Tensor, first: int) -> tuple[Tensor, Tensor]:
         state, cache[:] = model(state, tokens, past_key_values=cache if first else None, use_cache=True)

@@ -114,7 +114,7 @@ def count_eagle3(target_name: str, drafter: str, capture: Path, guesses: int = 7
         following = text.tokens[:, 1:]
         steps = model(text.taps(model.target_layer_ids)[:, :-1], following, following * 0, ttt_steps=guesses)
         ids = torch.cat(steps).T
-        chains = [[], *(ids + model.d2t[ids]).tolist()]  # by anchor
+        chains: list[list[int]] = [[], *(ids + model.d2t[ids]).tolist()]  # by anchor
         print(json.dumps(count(entry["token_ids"], entry["prompt_length"], chains.__getitem__)))
 
 
