@@ -12,6 +12,7 @@ import (
 	"github.com/specdec/specdec/cache"
 	"github.com/specdec/specdec/internal/backend/gputest"
 	"github.com/specdec/specdec/internal/toy"
+	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
 
@@ -53,6 +54,15 @@ func TestSimultaneousRequestsRunTheirCommonPrefixOnce(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestThePrefixCacheKeepsTheStartOfATextThatIsTooLongForIt(t *testing.T) {
+	model := openFixture(t, "qwen3", specdec.Options{Quant: models.F32})
+	engine := newEngine(t, model, nil, specdec.Options{PrefixBytes: 4 * pageBytes})
+	request := specdec.Request{Tokens: randomTokens(1, 400), MaxTokens: 2}
+	first, second := complete(t, engine, request), complete(t, engine, request)
+	require.Equal(t, 4*64, second.Stats.ReusedTokens)
+	require.Equal(t, first.Tokens, second.Tokens)
 }
 
 func TestAFollowerOutlivesItsLeader(t *testing.T) {

@@ -49,9 +49,11 @@ func (s *Store) Keep(t Text) {
 		return
 	}
 	t.keep()
-	if t.Claim.Bytes() > s.Budget {
-		t.Close()
-		return
+	for t.Claim.Bytes() > s.Budget {
+		if !s.shorten(&t) {
+			t.Close()
+			return
+		}
 	}
 	if twin := slices.IndexFunc(s.entries, func(e *Text) bool {
 		return e.Salt == t.Salt && (e.Session == nil) == (t.Session == nil) && slices.Equal(e.Tokens, t.Tokens)
@@ -105,18 +107,26 @@ func (s *Store) Evict() bool {
 	if len(s.entries) == 0 {
 		return false
 	}
-	const fewestPages = 2
-	oldest := s.entries[0]
-	if pages := len(oldest.Tokens) / paging.Slots * 3 / 4; s.Rewinds && pages >= fewestPages {
-		if start, ok := oldest.Fork(pages*paging.Slots, true); ok {
-			oldest.Close()
-			oldest.State, oldest.Tokens = start, oldest.Tokens[:pages*paging.Slots]
-			start.keep()
-			return true
-		}
+	if !s.shorten(s.entries[0]) {
+		s.drop(0)
 	}
-	s.drop(0)
 	return true
+}
+
+// shorten gives up the last quarter of a kept Text, if its state can go back and enough would be left.
+func (s *Store) shorten(t *Text) bool {
+	const fewestPages = 2
+	length := len(t.Tokens) / paging.Slots * 3 / 4 * paging.Slots
+	if !s.Rewinds || length < fewestPages*paging.Slots {
+		return false
+	}
+	start, ok := t.Fork(length, true)
+	if ok {
+		t.Close()
+		t.State, t.Tokens = start, t.Tokens[:length]
+		start.keep()
+	}
+	return ok
 }
 
 // Clear frees every state.
