@@ -104,7 +104,7 @@ func (r *Report) categoryFigures(suite int) []categoryFigure {
 	if len(r.setup.Variants) > 1 {
 		all = append(all, categoryFigure{"pooled, minus best", func(c Category) string {
 			if c.MinusBest == nil {
-				return "best"
+				return "best run"
 			}
 			return withInterval("%+.2f", c.MinusBest.AcceptanceLength, c.MinusBest.Interval)
 		}})

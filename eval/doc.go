@@ -2,6 +2,6 @@
 //
 // [Evaluate] scores each drafter and setting, live or by replay, and writes reports to a folder. Replay runs
 // the target once a prompt, and gives exactly the live counts because the text does not depend on the drafter.
-// [Merge] joins the shards of an evaluation, [Compare] is a regression gate over two, and [Capture] writes the
-// files that package capture reads.
+// [ReadSuite] reads the prompts. [Merge] joins the shards of an evaluation, [Compare] is a regression gate over two, and
+// [Capture] writes the files that package capture reads.
 package eval

@@ -53,8 +53,8 @@ func (e *evaluation) adoptSuites(saved *setup, found *changes) {
 		found.prompts(old, e.setup.Suites[i], e.sections[i])
 	}
 	e.setup.Suites, e.sections = append(others, e.setup.Suites...), append(make([]*Suite, len(others)), e.sections...)
-	if len(others) > 0 {
-		e.setup.decoding, e.setup.Samples = saved.decoding, e.setup.Samples // It describes the first suite's sampling.
+	if s := e.setup; len(others) > 0 { // These describe the first suite.
+		s.Sampling, s.Temperature, s.TopK, s.TopP, s.MinP = others[0].Sampling, others[0].Temperature, saved.TopK, saved.TopP, saved.MinP
 	}
 }
 

@@ -92,6 +92,20 @@ func TestRunsThatAreNotGivenAgainStayInTheReport(t *testing.T) {
 	}
 }
 
+func TestATemperatureThatIsNotGivenAgainStaysInTheReport(t *testing.T) {
+	model, _ := newParrot(t)
+	both, o := replayOptions(t, 2), replayOptions(t, 2)
+	both.Temperatures = []float64{0, 1}
+	evaluate(t, model, both)
+	for _, o.Sampling.Temperature = range both.Temperatures {
+		evaluate(t, model, o)
+	}
+	requireSameOutputs(t, both.Out, o.Out)
+	o.Settings = []Setting{{Block: 2}}
+	_, err := Evaluate(t.Context(), model, o)
+	assert.ErrorContains(t, err, "also holds the suite small at temperature 0")
+}
+
 func TestAKillWhileGrowingLosesNothing(t *testing.T) {
 	model, target := newParrot(t)
 	small, large := replayOptions(t, 2), replayOptions(t, 3)

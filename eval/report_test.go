@@ -14,6 +14,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/specdec/specdec/capture"
 )
 
 func TestUsersTextStaysText(t *testing.T) {
@@ -127,6 +129,37 @@ func TestSamplesOfVersion1StillServe(t *testing.T) {
 	comparison, err := Compare(sample, o.Out, 0)
 	require.NoError(t, err)
 	assert.True(t, comparison.Passed)
+}
+
+func TestSamplesOfVersion2StillServe(t *testing.T) {
+	dir, sample := *writeSamples, filepath.Join("testdata", "v2")
+	if dir == "" {
+		dir = t.TempDir()
+		require.NoError(t, os.CopyFS(dir, os.DirFS(sample)))
+	}
+	model, target := newParrot(t)
+	o := replayOptions(t, 1)
+	o.MaxTokens, o.Temperatures, o.Trace, o.Settings = 6, []float64{0, 1}, true, []Setting{{Block: 3, Rule: Argmax}}
+	captured := CaptureOptions{Job: o.Job, Layers: []int{1}, Answers: GeneratedAnswers, BF16: true, LossMask: true}
+	captured.Out, o.Out = filepath.Join(dir, "capture"), filepath.Join(dir, "evaluation")
+	_, err := Capture(t.Context(), model, captured)
+	require.NoError(t, err)
+	want := evaluate(t, model, o)
+	if *writeSamples != "" {
+		return
+	}
+	assert.Zero(t, target.passes)
+	assertKeeps(t, readFile(t, sample, "evaluation", reportFile), readFile(t, o.Out, reportFile))
+	assert.Equal(t, readTrace(t, filepath.Join(sample, "evaluation")), readTrace(t, o.Out))
+	e := readEntries(t, captured.Out)[0]
+	tokens, _, err := capture.ReadFile(filepath.Join(captured.Out, e.File))
+	require.NoError(t, err)
+	assert.Equal(t, e.Tokens, tokens)
+
+	o.Job, _, err = RecordedJob(filepath.Join(sample, "capture"))
+	require.NoError(t, err)
+	o.Out, o.Record = t.TempDir(), captured.Out
+	assert.Equal(t, want.Runs, evaluate(t, model, o).Runs)
 }
 
 func TestOtherVersionsAreRefused(t *testing.T) {

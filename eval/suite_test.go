@@ -214,6 +214,10 @@ func FuzzReadSuite(f *testing.F) {
 	f.Add(`[{"conversations":[{"from":"human","value":"A"},{"from":"gpt","value":"B"}]},"C"]`, uint8(0))
 	f.Add("Title\nid;Prompt\n1;\"A\nB\"\n1;say \"hi\"\n", uint8(1))
 	f.Add("turns\tid\n[\"A\"]\t1\n", uint8(1))
+	f.Add(`{"id":{"0":1},"question":{"0":"A"},"columns":["a"],"data":[["A"]]}`, uint8(0))
+	f.Add("prompt\n\"['A' 'B\\n', {'role': None}]\"\n", uint8(1))
+	f.Add(readFile(f, "testdata", "suites", "rows.parquet"), uint8(0))
+	f.Add(readFile(f, "testdata", "suites", "rows.arrow"), uint8(0))
 	f.Add("\xff\xfeA\x00\n\x00", uint8(2))
 	f.Fuzz(func(t *testing.T, text string, kind uint8) {
 		if suite, err := readSuite(strings.NewReader(text), []string{"s.jsonl", "s.csv", "s.txt"}[kind%3], SuiteOptions{}); err == nil {

@@ -106,7 +106,7 @@ func (t table) writeTeX(w *strings.Builder, caption string) {
 			}
 			if value, interval, ok := strings.Cut(cell, " ["); n > 0 && i >= t.Labels && ok {
 				cells[i] = fmt.Sprintf(`$%s$ {\scriptsize$[%s$}`, value, interval)
-			} else if n > 0 && i >= t.Labels && cell != "best" {
+			} else if n > 0 && i >= t.Labels && !strings.HasPrefix(cell, "best") {
 				cells[i] = "$" + cell + "$"
 			}
 		}

@@ -158,6 +158,20 @@ func TestATraceFollowsTheAnswersAndChangesNoCount(t *testing.T) {
 	assert.Contains(t, readFile(t, o.Out, htmlFile), ` data-g1="guessed &#34;`)
 }
 
+// With q equal to p every guess is accepted, which fails if the two are taken at different positions.
+func TestRejectionAcceptsAllOfAModelsOwnDraft(t *testing.T) {
+	model, err := specdec.OpenModel(t.Context(), fixture.Dir("qwen3"), specdec.Options{Threads: 1})
+	require.NoError(t, err)
+	defer model.Close()
+	drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Draft: fixture.Dir("qwen3")})
+	require.NoError(t, err)
+	o := Options{Job: smallJob(t, 1), Drafters: []draft.Drafter{drafter}, Settings: []Setting{{Block: 5, Rule: Rejection}, {Block: 5, Rule: Argmax}}, Replay: true}
+	o.Sampling.Temperature, o.MaxTokens = 2, 21
+	runs := evaluate(t, model, o).Runs
+	assert.Equal(t, []float64{5, 1}, []float64{runs[0].AcceptanceLength, runs[0].AcceptanceRate})
+	assert.Less(t, runs[1].AcceptanceLength, 3.0)
+}
+
 func TestKindsOfToken(t *testing.T) {
 	a := answer{FinishReason: "stop", Words: map[int32]string{}}
 	for i, word := range []string{"A", " pre", "fix", " 4", ").", "\n", "Then", "<end>"} {

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,15 @@ from specdec_train.target import Target
 # Small models gain nothing from threads, and on a busy machine lose much.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def command(tmp_path_factory: pytest.TempPathFactory) -> None:
+    """Builds the command that reads suites, so that no test waits for `go run`."""
+    if "SPECDEC" not in os.environ:
+        os.environ["SPECDEC"] = str(tmp_path_factory.mktemp("bin") / "specdec")
+        build = ["go", "build", "-o", os.environ["SPECDEC"], "./cmd/specdec"]
+        subprocess.run(build, cwd=Path(__file__).parents[3], check=True)
 
 
 @pytest.fixture(scope="session")
