@@ -68,8 +68,9 @@ def compress(model: torch.nn.Module, groups: dict[str, Any]) -> Any:
     for layer in model.modules():
         if hasattr(layer, "weight_scale"):
             calibrate(layer)
-        if hasattr(layer, "input_scale") or hasattr(layer, "input_global_scale"):
-            getattr(layer, "input_scale", getattr(layer, "input_global_scale", None)).data.fill_(1)
+        for name in ("input_scale", "input_global_scale"):
+            if hasattr(layer, name):
+                getattr(layer, name).data.fill_(1)
     compressor = importlib.import_module("compressed_tensors.compressors").ModelCompressor.from_pretrained_model(model)
     compressor.compress_model(model)
     return compressor
