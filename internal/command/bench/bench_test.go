@@ -140,6 +140,7 @@ func TestShapesHaveTheirModelsWeights(t *testing.T) {
 	billions := map[string]float64{
 		"smollm2-135m": 0.1345, "qwen3-0.6b": 0.596, "qwen3-4b": 4.022, "qwen3-8b": 8.19, "llama-3.1-8b": 8.03,
 		"qwen3.5-0.8b": 0.752, "qwen3-moe": 0.622 + (30.532-0.622)/8, "qwen3-30b-a3b": 30.532, "qwen3.5-27b": 26.9,
+		"gemma-4-12b": 11.91, "gpt-oss-20b": 20.91,
 	}
 	for _, shape := range shapes() {
 		c := &census{Backend: backend.Of(onCPU(t, "").Device)}

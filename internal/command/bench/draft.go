@@ -7,6 +7,7 @@ import (
 
 	"github.com/specdec/specdec/capture"
 	"github.com/specdec/specdec/draft"
+	"github.com/specdec/specdec/target"
 )
 
 // roundTokens is how many tokens a drafter takes in before it proposes, about what a round commits.
@@ -15,11 +16,14 @@ const roundTokens = 4
 // draftTimer times a drafter's share of a round: taking in the committed tokens, and proposing.
 func (b *bench) draftTimer() (timer, error) {
 	session, err := b.newSession()
-	position := b.Context
+	position, taken := b.Context, roundTokens
+	if b.Drafter.Info().ReadsTarget {
+		taken = 0 // It has to stay level with the history, and keeps next to nothing of a token.
+	}
 	return func() (time.Duration, error) {
-		tokens, states := b.randomTokens(position, roundTokens)
-		position += roundTokens
-		request := b.request(session, position, &draft.Tree{})
+		tokens, states := b.randomTokens(position, taken)
+		position += taken
+		request := b.request(session, b.history, position, &draft.Tree{})
 		return b.timed(func() error {
 			if err := session.Commit(tokens, states); err != nil {
 				return err
@@ -42,9 +46,9 @@ func (b *bench) newSession() (draft.Session, error) {
 	return session, err
 }
 
-func (b *bench) request(session draft.Session, position int, tree *draft.Tree) draft.Request {
+func (b *bench) request(session draft.Session, sequence target.Sequence, position int, tree *draft.Tree) draft.Request {
 	return draft.Request{
-		Session: session, Anchor: b.token(position), Position: position,
+		Session: session, Sequence: sequence, Anchor: b.token(position), Position: position,
 		Guesses: b.roundRows() - 1, Depth: b.Drafter.Info().Block - 1, Branch: b.Tree > 0, Tree: tree,
 	}
 }

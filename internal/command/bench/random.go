@@ -20,6 +20,8 @@ const (
 	blockValues = 32
 	poolBlocks  = 16381 // prime, so that rows of any length fall out of step with the pool
 	largest     = 0.03  // a weight's magnitude
+
+	mxfp4Exponent = 127 - 8 // the largest level, 6, is then about largest
 )
 
 // randomSource is a checkpoint that has whatever tensors a model asks for.
@@ -40,6 +42,9 @@ func randomSource(name string, c config, options models.Options) (*models.Source
 	default:
 		return nil, fmt.Errorf("unknown weight format %q: use f32, bf16, fp8, q8 or q4", options.Quant)
 	}
+	if w.experts = w.matrix; options.Quant == models.Q4 && c["model_type"] == "gpt_oss" {
+		w.experts = weight.MXFP4 // as they are released
+	}
 	text, err := json.Marshal(c)
 	return opaque.New[models.Source](load.Source{
 		Name: name, Config: text, Tensors: noTensors{}, Invent: w.tensor,
@@ -49,8 +54,8 @@ func randomSource(name string, c config, options models.Options) (*models.Source
 
 // randomWeights are cut from small pools, so that making them costs next to nothing.
 type randomWeights struct {
-	matrix, head weight.Encoding
-	pools        map[weight.Encoding][]byte
+	matrix, head, experts weight.Encoding
+	pools                 map[weight.Encoding][]byte
 }
 
 func (w randomWeights) tensor(name string, shape []int) weight.Tensor {
@@ -63,6 +68,8 @@ func (w randomWeights) tensor(name string, shape []int) weight.Tensor {
 		t.Encoding = weight.F32
 	case strings.Contains(name, "embed_tokens") || strings.Contains(name, "lm_head"):
 		t.Encoding = w.head
+	case strings.Contains(name, ".experts."):
+		t.Encoding = w.experts
 	}
 	if w.pools[t.Encoding] == nil {
 		w.pools[t.Encoding] = newPool(t.Encoding)
@@ -83,12 +90,19 @@ func newPool(encoding weight.Encoding) []byte {
 			pool = binary.LittleEndian.AppendUint32(pool, math.Float32bits(uniform()))
 		case weight.BF16:
 			pool = binary.LittleEndian.AppendUint16(pool, weight.ToBF16(uniform()))
+		case weight.MXFP4:
+			pool = appendLevels(append(pool, mxfp4Exponent), random)
 		default:
-			pool = binary.LittleEndian.AppendUint16(pool, weight.ToF16(sign*largest/8))
-			for range blockValues / 2 {
-				pool = append(pool, byte(random.Uint32()))
-			}
+			pool = appendLevels(binary.LittleEndian.AppendUint16(pool, weight.ToF16(sign*largest/8)), random)
 		}
+	}
+	return pool
+}
+
+// appendLevels adds a block's 4-bit levels.
+func appendLevels(pool []byte, random *rand.Rand) []byte {
+	for range blockValues / 2 {
+		pool = append(pool, byte(random.Uint32()))
 	}
 	return pool
 }

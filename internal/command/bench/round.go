@@ -50,7 +50,7 @@ func (b *bench) roundTimer() (timer, error) {
 func (r *round) run() error {
 	info, rows := r.Drafter.Info(), r.roundRows()
 	r.tree.Nodes = r.tree.Nodes[:0]
-	if err := r.Drafter.Propose(r.ctx, []draft.Request{r.request(r.session, r.length, &r.tree)}); err != nil {
+	if err := r.Drafter.Propose(r.ctx, []draft.Request{r.request(r.session, r.sequence, r.length, &r.tree)}); err != nil {
 		return err
 	}
 	// The guesses are set aside, since random weights make flat trees. A chain leads, and the other nodes hang anywhere.

@@ -53,6 +53,14 @@ func shapes() []Shape {
 		},
 		{"qwen3-30b-a3b", qwenMixture(48), nil},
 		{"qwen3-moe", qwenMixture(6), nil}, // An eighth of the layers fits in a small machine's memory.
+		{
+			"gemma-4-12b",
+			with(tied(dense("gemma4_unified_text", 48, 3840, 15360, 16, 8, 256, 262144)), config{
+				"global_head_dim": 512, "num_global_key_value_heads": 1, "attention_k_eq_v": true, "final_logit_softcapping": 30,
+			}),
+			nil,
+		},
+		{"gpt-oss-20b", with(dense("gpt_oss", 24, 2880, 2880, 64, 8, 64, 201088), config{"num_local_experts": 32}), nil},
 	}
 }
 
