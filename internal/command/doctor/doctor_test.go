@@ -156,7 +156,7 @@ func TestExamineReportsEveryDevice(t *testing.T) {
 		assert.Equal(t, want, report.Devices[i].Status)
 	}
 	assert.Equal(t, []models.Quant{models.F32, models.BF16}, report.Devices[0].Formats)
-	assert.Regexp(t, `linear/f32 +0/7`, report.String())
+	assert.Regexp(t, `linear/f32 +0/8`, report.String())
 	assert.Contains(t, report.String(), "FAILED linear/f32/1x[1]: all rows: row 0, column 0 is NaN")
 	assert.Regexp(t, `old +unusable +old driver`, report.String())
 	_, err = json.Marshal(report)
