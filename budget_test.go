@@ -109,10 +109,10 @@ func onEachState(t *testing.T, seeds uint64, test func(*testing.T, *rand.Rand, *
 	setups := [][2]string{
 		{"qwen3", blockDrafter}, {"qwen3-sliding", "ngram"}, {"qwen35", "recycle"},
 		{"qwen3", "none"}, {"qwen3-sliding", fixture.Dir("qwen3-sliding")}, {"qwen35", fixture.Dir("qwen35")},
-		{"qwen3", eagleDrafter}, {"qwen35", mtpHead},
+		{"qwen3", eagleDrafter}, {"qwen35", mtpHead}, {"gemma4", "draft/assistant/testdata/assistant"}, {"gptoss", "ngram"},
 	}
 	for seed := range seeds {
-		name, draft := setups[seed%8][0], setups[seed%8][1]
+		name, draft := setups[seed%10][0], setups[seed%10][1]
 		t.Run(fmt.Sprint(seed, name), func(t *testing.T) {
 			card, options := gputest.New(t), specdec.Options{PrefillRows: 48, Quant: models.F32}
 			if options.Device = card.Device(); seed%16 == 10 {

@@ -96,6 +96,22 @@ func TestAnAdaptedDrafterLoadsAndAutoFindsIt(t *testing.T) {
 	}
 }
 
+func TestGemmaAndGPTOSSTakeAnAdaptedDrafter(t *testing.T) {
+	for _, name := range []string{"gemma4-unified", "gptoss"} {
+		dir := fixture.Copy(t, name)
+		for _, file := range []string{"tokenizer.json", "tokenizer_config.json"} { // The donor's vocabulary.
+			require.NoError(t, os.WriteFile(filepath.Join(dir, file), read(t, fixture.Dir("qwen3"), file), 0o600))
+		}
+		model, o := open(t, dir, nil), small(t)
+		_, err := Run(t.Context(), model, o)
+		require.NoError(t, err)
+		plain, _, _ := generate(t, model, specdec.DraftNone)
+		tokens, drafted, _ := generate(t, model, o.Out)
+		assert.Equal(t, plain, tokens)
+		assert.Positive(t, drafted)
+	}
+}
+
 // The donor's contexts are a linear map of its own states, so the fit must predict them on a text that it has not seen.
 func TestTheFitIsExactForTheDonorItself(t *testing.T) {
 	model, o := open(t, fixture.Dir("qwen3"), nil), small(t)
