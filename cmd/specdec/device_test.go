@@ -107,6 +107,15 @@ func TestDoctorExitCodes(t *testing.T) {
 	assert.Error(t, (&doctorCmd{Device: "metal"}).examine(t.Context(), c, absent))
 }
 
+func TestDoctorFailsAModelThatCannotForeseeEnglish(t *testing.T) {
+	o := execute(t.Context(), "", "doctor", "--device", "cpu", "--model", fixture.Dir("gptoss"), "--json")
+	assert.Equal(t, exitMismatch, o.code, o.stderr)
+	var report doctor.ModelReport
+	require.NoError(t, json.Unmarshal([]byte(o.stdout), &report))
+	assert.Equal(t, "gpt_oss", report.ModelType)
+	assert.Contains(t, execute(t.Context(), "", "doctor", "--download").stderr, "need --model")
+}
+
 func TestTheCommandLinksNoTestCode(t *testing.T) {
 	for _, system := range []string{"linux", "darwin"} {
 		list := exec.CommandContext(t.Context(), "go", "list", "-deps", ".")

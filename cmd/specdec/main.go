@@ -36,7 +36,7 @@ type commands struct {
 	Compare  compareCmd  `cmd:"" help:"Fail if acceptance fell or tokens changed between two evaluations."`
 	Bench    benchCmd    `cmd:"" help:"Time passes by their rows, beside the memory bandwidth."`
 	Serve    serveCmd    `cmd:"" help:"Serve a model over the HTTP APIs of OpenAI and Anthropic."`
-	Doctor   doctorCmd   `cmd:"" help:"List the devices, and check each against the CPU."`
+	Doctor   doctorCmd   `cmd:"" help:"Check each device against the CPU, or check one model."`
 }
 
 const description = `Speculative decoding, with exactly the output of plain decoding.

@@ -40,8 +40,13 @@ func Open(path string) (*Checkpoint, error) {
 	if extension := filepath.Ext(name); extension == ".safetensors" || extension == ".json" {
 		return nil, fmt.Errorf("%s: is only part of a model; name its folder, %s", path, folder)
 	}
-	c := &Checkpoint{Name: path, tensors: tensorSet{}}
-	return c.unlessFailed(c.readGGUF(os.DirFS(folder), name))
+	return OpenGGUF(os.DirFS(folder), name, path)
+}
+
+// OpenGGUF opens a GGUF file among files that implement io.ReaderAt. The name is for messages.
+func OpenGGUF(files fs.FS, file, name string) (*Checkpoint, error) {
+	c := &Checkpoint{Name: name, tensors: tensorSet{}}
+	return c.unlessFailed(c.readGGUF(files, file))
 }
 
 // OpenFS opens a folder whose files implement io.ReaderAt, such as an embed.FS. The name is for messages.

@@ -40,7 +40,7 @@ func (f *fetcher) resolve(ctx context.Context) (Snapshot, error) {
 	switch {
 	case f.settings.offline && !isCached:
 		return Snapshot{}, f.notCached()
-	case f.settings.offline:
+	case f.settings.offline, isCached && f.leave != nil:
 		return f.snapshot(file), nil
 	}
 
@@ -156,7 +156,13 @@ func (f *fetcher) fetch(ctx context.Context, file string) error {
 
 func (f *fetcher) fetchAll(ctx context.Context, files []string) error {
 	for _, file := range files {
-		if err := f.fetch(ctx, file); err != nil {
+		remote, err := f.lookUp(ctx, file)
+		if err == nil && f.leave != nil && !f.cache.has(file) {
+			f.leave(f, remote)
+		} else if err == nil {
+			err = f.download(ctx, remote)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -36,6 +36,9 @@ type Options struct {
 	Accept func(config []byte) error
 	// Adapter asks for a repository's LoRA adapter, even if it has a whole model too.
 	Adapter bool
+
+	// leave, if set, is shown the files of weights that the cache lacks, in place of their download.
+	leave func(*fetcher, remoteFile)
 }
 
 // ResolveWith is Resolve with options.

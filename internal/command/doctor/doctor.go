@@ -1,4 +1,4 @@
-// Package doctor checks devices against the CPU, and chooses one.
+// Package doctor checks devices against the CPU and chooses one, and checks that a model runs rightly.
 package doctor
 
 import (

@@ -28,15 +28,36 @@ const (
 	Absent   Status = "absent"
 )
 
-// A Report is what a bug report needs. It holds no path and no name of a user or computer.
-type Report struct {
+// An Environment is what every bug report needs. It holds no path and no name of a user or computer.
+type Environment struct {
 	Version  int      `json:"version"` // of this format
 	Build    string   `json:"build"`
 	Go       string   `json:"go"`
 	Platform string   `json:"platform"`
 	System   string   `json:"system,omitempty"` // the version of macOS
 	ISAs     []string `json:"isas"`
-	Devices  []Device `json:"devices"`
+}
+
+func environment() Environment {
+	e := Environment{
+		Version: 1, Build: "unknown", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
+		System: systemVersion(), ISAs: cpu.ISAs(),
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		e.Build = build.Main.Version
+	}
+	return e
+}
+
+func (e Environment) print(w io.Writer) {
+	fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("specdec %s, %s, %s %s", e.Build, e.Go, e.Platform, e.System)))
+	fmt.Fprintln(w, "instruction sets:", strings.Join(e.ISAs, ", "))
+}
+
+// A Report says whether the devices compute rightly.
+type Report struct {
+	Environment
+	Devices []Device `json:"devices"`
 }
 
 // A Device is one kind's part of a Report.
@@ -51,13 +72,7 @@ type Device struct {
 
 // Examine runs every check on each kind, or if small only those on small shapes.
 func Examine(ctx context.Context, kinds []Kind, small bool) (*Report, error) {
-	r := &Report{
-		Version: 1, Build: "unknown", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
-		System: systemVersion(), ISAs: cpu.ISAs(),
-	}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		r.Build = build.Main.Version
-	}
+	r := &Report{Environment: environment()}
 	for _, kind := range kinds {
 		device, err := kind.examine(ctx, small)
 		if err != nil {
@@ -98,8 +113,7 @@ func (r *Report) Has(status Status) bool {
 // String gives each failure in full, a line for each group of checks, and last the devices.
 func (r *Report) String() string {
 	var text strings.Builder
-	fmt.Fprintln(&text, strings.TrimSpace(fmt.Sprintf("specdec %s, %s, %s %s", r.Build, r.Go, r.Platform, r.System)))
-	fmt.Fprintln(&text, "instruction sets:", strings.Join(r.ISAs, ", "))
+	r.print(&text)
 	for _, d := range r.Devices {
 		if len(d.Checks) > 0 {
 			d.printChecks(&text)
