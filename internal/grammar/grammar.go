@@ -103,6 +103,16 @@ func buildAll(t *expr.Table, parts []Part) []expr.ID {
 	return built
 }
 
+// Explain is a part whose fault, if it has one, passes through explain.
+func Explain(p Part, explain func(error) error) Part {
+	return Part{func(t *expr.Table) (built expr.ID) {
+		if err := t.Try(func() { built = p.build(t) }); err != nil {
+			expr.Fail(explain(err))
+		}
+		return built
+	}}
+}
+
 // Repeat is a part, from least to most times.
 func Repeat(p Part, least, most int) Part {
 	return Part{func(t *expr.Table) expr.ID { return t.Repeat(p.build(t), least, min(most, Unbounded)) }}

@@ -41,6 +41,9 @@ var schemaCases = []struct{ schema, valid, invalid string }{
 	{`{"oneOf": [{"type": "integer"}, {"minimum": 2}]}`, `1 | 2.5 | null`, `2 | 1.5`},
 	{`{"type": "string", "not": {"enum": ["a"]}}`, `"" | "aa"`, `"a" | "\u0061"`},
 	{`{"if": {"required": ["a"]}, "then": {"required": ["b"]}, "else": {"maxProperties": 0}}`, `{} | {"a": 1, "b": 1}`, `{"a": 1} | {"b": 1}`},
+	{`{"pattern": "^(?=.*\\d)(?![)|]|ab)[^x]*$", "maxLength": 3}`, `"a1" | "1|)"`, `"aa" | "ab1" | ")1" | "|1" | "x1" | "aaa1"`},
+	{`{"pattern": "^(?!^[-+.]*$)[+-]?0*\\d*\\.?\\d*$"}`, `"-1.5" | ".5"`, `"" | "-." | "1.."`},
+	{`{"pattern": "^(?!ab)a"}`, `"a" | "acb"`, `"abc" | "ca"`},
 	{`{"dependentRequired": {"a": ["b"]}}`, `{"b": 1} | {"a": 1, "b": 1}`, `{"a": 1}`},
 }
 
@@ -52,6 +55,22 @@ func TestSchemas(t *testing.T) {
 				assert.Equal(t, want, g.Matches(instance), "%s under %s", instance, c.schema)
 			}
 		}
+	}
+}
+
+func TestTheStringsOfZodAndPydantic(t *testing.T) {
+	const email = `^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$`
+	for _, c := range []struct{ keywords, valid, invalid string }{
+		{fmt.Sprintf(`"format": "email", "pattern": %q`, email), "a.b@example.com", "a@example"},
+		{fmt.Sprintf(`"pattern": %q`, email), "a.b@example.com", "a..b@example.com"},
+		{`"format": "starts_with", "pattern": "^id_.*"`, "id_1", "1"},
+		{`"format": "uuid4"`, "2eb8aa08-aa98-41ea-b4aa-73b441d16380", "2eb8aa08-aa98-11ea-b4aa-73b441d16380"},
+		{`"format": "base64url"`, "a-_w", "a+/w"},
+		{`"format": "ipvanyaddress"`, "::1", "1.2.3"},
+	} {
+		g := compiled(t, Schema([]byte(`{"type": "string", `+c.keywords+"}")))
+		assert.True(t, g.Matches(`"`+c.valid+`"`), c.keywords)
+		assert.False(t, g.Matches(`"`+c.invalid+`"`), c.keywords)
 	}
 }
 
@@ -77,6 +96,10 @@ func TestWhatCannotBeEnforcedIsRefusedByName(t *testing.T) {
 		`{"$dynamicRef": "#a"}`:                `"$dynamicRef"`,
 		`{"format": "colour"}`:                 `"colour" is no format`,
 		`{"pattern": "(a)\\1"}`:                "backreferences",
+		`{"pattern": "^(?!a)b|c"}`:             "lookahead only",
+		`{"pattern": "^(?!a)?b"}`:              "lookahead only",
+		`{"pattern": "^(?!a"}`:                 "no closing parenthesis",
+		`{"format": "ulid"}`:                   `"ulid" is no format`,
 		`{"pattern": "\\ba"}`:                  "word boundaries",
 		`{"not": {"items": {"type": "null"}}}`: `"not"`,
 		`{"multipleOf": 1234567}`:              `"multipleOf"`,

@@ -43,7 +43,7 @@ func translate(pattern string) (string, error) {
 		case starts(".") && !dotIsAll:
 			piece = dot
 		case starts("(?=") || starts("(?!") || starts("(?<=") || starts("(?<!"):
-			return "", errors.New("lookahead and lookbehind are not supported")
+			return "", errors.New("lookbehind is not supported, and lookahead only right after the ^ that starts a pattern with no | outside its groups")
 		case starts("(?") && setsFlagS(rest[2:]) && (!dotIsAll || len(rest) < len(pattern)):
 			return "", errors.New("the flag s is supported only as (?s) at the start")
 		}

@@ -16,28 +16,40 @@ import (
 const MaxBytes = 64 << 10
 
 // A Pattern is a parsed regular expression.
-type Pattern struct{ tree *syntax.Regexp }
+type Pattern struct {
+	tree       *syntax.Regexp
+	lookaheads []lookahead
+}
 
 // Parse refuses what no automaton of ours enforces, by name.
 func Parse(pattern string) (Pattern, error) {
 	if len(pattern) > MaxBytes {
 		return Pattern{}, fmt.Errorf("the pattern has %d bytes, but the limit is %d", len(pattern), MaxBytes)
 	}
-	translated, err := translate(pattern)
+	rest, lookaheads, err := cutLookaheads(pattern)
 	if err != nil {
 		return Pattern{}, err
+	}
+	tree, err := parse(rest)
+	return Pattern{tree, lookaheads}, err
+}
+
+func parse(pattern string) (*syntax.Regexp, error) {
+	translated, err := translate(pattern)
+	if err != nil {
+		return nil, err
 	}
 	tree, err := syntax.Parse(translated, syntax.Perl)
 	if fault := (*syntax.Error)(nil); errors.As(err, &fault) {
 		if fault.Code == syntax.ErrInvalidRepeatSize {
-			return Pattern{}, fmt.Errorf("the count %s is out of order, or passes the limit of 1000 with those around it", fault.Expr)
+			return nil, fmt.Errorf("the count %s is out of order, or passes the limit of 1000 with those around it", fault.Expr)
 		}
-		return Pattern{}, fmt.Errorf("%s: %.60q", fault.Code, fault.Expr)
+		return nil, fmt.Errorf("%s: %.60q", fault.Code, fault.Expr)
 	}
 	if err != nil {
-		return Pattern{}, err
+		return nil, err
 	}
-	return Pattern{tree}, checkAssertions(tree, true, true)
+	return tree, checkAssertions(tree, true, true)
 }
 
 func isAnchor(re *syntax.Regexp) bool {
@@ -72,16 +84,17 @@ func checkAssertions(re *syntax.Regexp, first, last bool) error {
 }
 
 // Whole matches the texts that the pattern matches from end to end.
-func (p Pattern) Whole(t *expr.Table, s Spelling) expr.ID { return compiler{t, s}.compile(p.tree) }
+func (p Pattern) Whole(t *expr.Table, s Spelling) expr.ID {
+	return p.lookAhead(t, s, compiler{t, s}.compile(p.tree))
+}
 
 // Search matches the texts that contain a match of the pattern.
 func (p Pattern) Search(t *expr.Table, s Spelling) expr.ID {
-	c := compiler{t, s}
 	if p.anchored() {
-		return c.compile(p.tree)
+		return p.Whole(t, s)
 	}
 	anything := t.Star(s.Any(t))
-	return c.pad(p.tree, anything, anything)
+	return p.lookAhead(t, s, compiler{t, s}.pad(p.tree, anything, anything))
 }
 
 // Sized keeps the texts of found, which is the pattern's Search, that have from least to most characters.
@@ -90,7 +103,7 @@ func (p Pattern) Sized(t *expr.Table, s Spelling, found expr.ID, least, most int
 	if least == 0 && most == expr.Unbounded {
 		return found
 	}
-	if re := p.tree; p.anchored() && len(re.Sub) == 3 {
+	if re := p.tree; p.anchored() && len(re.Sub) == 3 && p.lookaheads == nil {
 		body := re.Sub[1]
 		for body.Op == syntax.OpCapture {
 			body = body.Sub[0]

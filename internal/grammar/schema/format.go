@@ -2,6 +2,7 @@ package schema
 
 import (
 	"math/big"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -48,6 +49,7 @@ const (
 	variable  = `\w+(\.\w+)*(\*|:[1-9]\d{0,3})?`
 	template  = `([!#$&(-;=?-\[\]_a-z~]|` + escaped + `|\{[+#./;?&]?` + variable + `(,` + variable + `)*\})*`
 	pointer   = `(/([^~/]|~[01])*)*`
+	base64    = `([a-zA-Z0-9+/]{4})*([a-zA-Z0-9+/]{2}==|[a-zA-Z0-9+/]{3}=)?`
 )
 
 // formats has the strings of each format. An international one gets its ASCII forms.
@@ -57,8 +59,19 @@ var formats = map[string]string{
 	"uri": uri, "iri": uri, "url": uri, "uri-reference": uri + `|` + relative, "iri-reference": uri + `|` + relative, "uri-template": template,
 	"uuid":         hex + `{8}(-` + hex + `{4}){3}-` + hex + `{12}`,
 	"json-pointer": pointer, "relative-json-pointer": `(0|[1-9]\d*)(#|` + pointer + `)`,
-	"byte": `([a-zA-Z0-9+/]{4})*([a-zA-Z0-9+/]{2}==|[a-zA-Z0-9+/]{3}=)?`,
+	"byte": base64,
+
+	// pydantic adds these.
+	"base64": base64, "base64url": strings.ReplaceAll(base64, "+/", "_-"), "ipvanyaddress": ipv4 + `|` + ipv6,
+	"uuid1": uuid("1"), "uuid3": uuid("3"), "uuid4": uuid("4"), "uuid5": uuid("5"), "uuid6": uuid("6"), "uuid7": uuid("7"), "uuid8": uuid("8"),
 }
+
+func uuid(version string) string {
+	return hex + `{8}-` + hex + `{4}-` + version + hex + `{3}-[89abAB]` + hex + `{3}-` + hex + `{12}`
+}
+
+// zodFormats are zod's names for the pattern that it writes beside them.
+var zodFormats = strings.Fields("base64 base64url cidrv4 cidrv6 cuid cuid2 e164 emoji ends_with guid includes ksuid lowercase nanoid starts_with ulid uppercase xid")
 
 const maxHostname = 253
 
@@ -67,6 +80,8 @@ func (d *Document) readStringFormat(s *shape, keyword *value) bool {
 	switch {
 	case name == "password" || name == "binary" || name == "path":
 		return false // These allow any string.
+	case slices.Contains(zodFormats, name) && keyword.parent.members["pattern"] != nil:
+		return false
 	case formats[name] == "":
 		s.refusal = keyword.fault("cannot be enforced, since %.40q is no format of strings that is known", name)
 		return true
