@@ -70,7 +70,7 @@ func (s *Server) listedOrigin(r *http.Request) string {
 // web page could use a server on loopback.
 func (s *Server) shutOut(r *http.Request) bool {
 	checked := *r
-	if r.Header.Get("Origin") != "" { // A script's GET is checked too, unlike a link that someone follows.
+	if r.Header.Get("Sec-Fetch-Mode") == "cors" { // A browser would hide the answer to this GET from its script, and not say why.
 		checked.Method = http.MethodPost
 	}
 	return s.listedOrigin(r) == "" && new(http.CrossOriginProtection).Check(&checked) != nil

@@ -40,7 +40,7 @@ func TestWhichPagesMayCall(t *testing.T) {
 	} {
 		s, err := New(engine, test.options)
 		require.NoError(t, err)
-		from := []string{"Origin", page, "Sec-Fetch-Site", "cross-site"}
+		from := []string{"Origin", page, "Sec-Fetch-Site", "cross-site", "Sec-Fetch-Mode", "cors"}
 		preflight := s.record(http.MethodOptions, chatPath, nil, from...)
 		assert.Equal(t, []any{http.StatusNoContent, test.reader}, []any{preflight.Code, preflight.Header().Get("Access-Control-Allow-Origin")})
 		for path, method := range map[string]string{chatPath: http.MethodPost, "/metrics": http.MethodGet} {
@@ -49,6 +49,7 @@ func TestWhichPagesMayCall(t *testing.T) {
 			assert.Contains(t, got.Header().Get("Access-Control-Expose-Headers"), "Retry-After")
 		}
 		assert.Equal(t, http.StatusOK, s.record(http.MethodGet, "/metrics", nil, "Sec-Fetch-Site", "cross-site", "X-Api-Key", "secret").Code, "a link")
+		assert.Equal(t, http.StatusOK, s.record(http.MethodGet, "/v1/models", nil, "Origin", page, "X-Api-Key", "secret").Code, "no browser")
 	}
 	for _, origin := range []string{"app.test", "https://app.test/chat", "https://*.test", "", "%"} {
 		_, err := New(engine, Options{Origins: []string{origin}})

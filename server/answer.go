@@ -38,7 +38,7 @@ func (s *Server) generate(read func(fields) (*call, error)) endpoint {
 	return s.withFields(func(x *exchange, f fields) error {
 		c, err := read(f)
 		if err != nil {
-			return translate(err, c.fieldNames)
+			return s.explain(err, c)
 		}
 		a := s.newAnswer(x, c)
 		defer a.close()
@@ -46,7 +46,7 @@ func (s *Server) generate(read func(fields) (*call, error)) endpoint {
 			a.finish()
 			return nil
 		}
-		refusal := translate(err, c.fieldNames)
+		refusal := s.explain(err, c)
 		if !a.events.begun {
 			return refusal
 		}

@@ -28,6 +28,7 @@ type call struct {
 	// A chat has these in place of a prompt.
 	conversation chat.Conversation
 	tools        []chatformat.Tool
+	toolSources  map[string]toolSource // by the name that the model sees
 	choice       chatformat.Choice
 	thinking     thinking
 
@@ -59,7 +60,7 @@ func (s *Server) readCall(f fields, promptField string) *call {
 
 	// These are labels, or advice on storage and scheduling.
 	f.ignore("user", "safety_identifier", "request_id", "metadata", "client_metadata", "store", "service_tier", "keep_alive", "id_slot",
-		"prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_prompt", "cache_control")
+		"prompt_cache_key", "promptCacheKey", "prompt_cache_retention", "prompt_cache_options", "cache_prompt", "cache_control")
 	return c
 }
 

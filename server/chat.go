@@ -62,6 +62,7 @@ func (c *call) readChatMessage(f fields) {
 	}
 	f.tolerate("tool_calls", "[]")
 	f.tolerate("tool_call_id", `""`)
+	f.tolerate("images", "[]")
 	// Clients send answers back with what they have added to them.
 	f.ignore("type", "id", "cache_control", "annotations", "parsed", "reasoning_details", "thinking_blocks", "provider_specific_fields")
 	c.say(message)
@@ -70,7 +71,7 @@ func (c *call) readChatMessage(f fields) {
 func readEarlierCall(f fields) (call chat.Call) {
 	f.oneOf("type", "", "function")
 	f.text("id", &call.ID)
-	f.ignore("index", "cache_control")
+	f.ignore("index", "cache_control", "provider_specific_fields")
 	f.require(f.object("function", func(f fields) {
 		call.Name, call.Arguments = f.needText("name"), readArguments(f, "arguments")
 		f.ignore("parsed_arguments")
@@ -84,7 +85,7 @@ func (c *call) readChatTool(f fields) {
 	f.ignore("cache_control")
 	definition := f.members["function"]
 	f.require(f.object("function", func(f fields) {
-		c.readTool(f, "parameters").Definition = definition
+		c.readTool(f, "parameters", namespace{}).Definition = definition
 		clear(f.members)
 	}), "function", "is missing")
 }

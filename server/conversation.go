@@ -17,7 +17,7 @@ func (s *Server) readChatCall(f fields, promptField string) *call {
 	c := s.readCall(f, promptField)
 	var given map[string]json.RawMessage // raw, so that objects keep the order of their keys
 	f.read("chat_template_kwargs", &given, "an object")
-	c.conversation.Variables = map[string]any{}
+	c.conversation.Variables, c.toolSources = map[string]any{}, map[string]toolSource{}
 	for name, value := range given {
 		f.require(name != "messages" && name != "chat_template", "chat_template_kwargs", "cannot set %s", name)
 		c.conversation.Variables[name] = value

@@ -71,6 +71,15 @@ func translate(err error, names map[string]string) *apiError {
 	return internal
 }
 
+// explain is translate for a call. Agents shorten their history when they see certain words, so a prompt that is too
+// long gets OpenAI's beside the Engine's, which are Anthropic's.
+func (s *Server) explain(err error, c *call) *apiError {
+	if errors.Is(err, specdec.ErrTooLong) {
+		err = fmt.Errorf("%w. This model's maximum context length is %d tokens", err, s.context())
+	}
+	return translate(err, c.fieldNames)
+}
+
 // snakeCase turns a member of specdec.Request, such as TopP, into its field, top_p.
 func snakeCase(member string) string {
 	var name []byte

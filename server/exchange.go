@@ -78,7 +78,7 @@ func (s *Server) log(x *exchange) {
 		attributes = append(attributes, slog.Int("prompt_tokens", x.prompted), slog.Int("completion_tokens", x.generated))
 	}
 	if x.failure != nil {
-		attributes = append(attributes, slog.String("code", x.failure.Code), slog.String("error", x.failure.Message))
+		attributes = append(attributes, slog.String("code", x.failure.Code), slog.String("error", fmt.Sprintf("%.500s", x.failure.Message)))
 	}
 	s.options.Logger.LogAttrs(r.Context(), level, "request", attributes...)
 }

@@ -2,11 +2,16 @@ package server
 
 import (
 	"net/http"
+	"regexp"
 
 	"github.com/specdec/specdec/internal/chat"
 )
 
 const messagesPath = "/v1/messages"
+
+// billingLine starts the system prompt of Claude Code. It is meant for Anthropic's servers, and changes with each request,
+// so with it no prompt would ever be found in the prefix cache.
+var billingLine = regexp.MustCompile(`^x-anthropic-billing-header:.*\n?`)
 
 // readMessages reads the body of Anthropic's /v1/messages.
 func (s *Server) readMessages(f fields) (*call, error) {
@@ -32,7 +37,7 @@ func (s *Server) countTokens(x *exchange, f fields) error {
 
 func (s *Server) readAnthropicCall(f fields) (*call, error) {
 	c := s.readChatCall(f, "messages")
-	if system := readText(f, "system", "\n", "text"); system != "" {
+	if system := billingLine.ReplaceAllString(readText(f, "system", "\n", "text"), ""); system != "" {
 		c.say(chat.Message{Role: "system", Content: system})
 	}
 	f.require(f.list("messages", maxMessages, c.readAnthropicMessage) > 0, "messages", "must hold at least one message")
@@ -46,7 +51,7 @@ func (s *Server) readAnthropicCall(f fields) (*call, error) {
 	c.readStops(f, "stop_sequences")
 	f.list("tools", maxTools, func(f fields) {
 		f.oneOf("type", "", "custom")
-		c.readTool(f, "input_schema")
+		c.readTool(f, "input_schema", namespace{})
 	})
 	f.object("tool_choice", c.readAnthropicChoice)
 	c.checkToolChoice(f)

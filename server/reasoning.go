@@ -62,6 +62,9 @@ func (t *thinking) readChat(f fields) {
 	t.readBudget(f, "thinking_budget")
 	t.readBudget(f, "thinking_token_budget")
 	var wanted bool
+	if f.flag(thinkingVariable, &wanted) {
+		t.turn(wanted)
+	}
 	if f.flag("include_reasoning", &wanted) {
 		t.separate, t.hide = true, !wanted
 	}

@@ -98,7 +98,7 @@ func refusals() []refusal {
 		message(invalid, ".content", object{"role": "user"}),
 		message(unsupported, ".images", object{"role": "user", "content": "a", "images": []string{"b"}}),
 		message(invalid, ".tool_calls[0].function.arguments",
-			object{"role": "assistant", "tool_calls": []object{{"function": object{"name": "a", "arguments": "{"}}}}),
+			object{"role": "assistant", "tool_calls": []object{{"function": object{"name": "a", "arguments": []int{1}}}}}),
 		message(invalid, ".content[0].type", object{"role": "user", "content": []object{{"type": "image_url"}}}),
 		completion(invalid, "prompt", nil), completion(invalid, "prompt", ""), completion(invalid, "prompt", []int{}),
 		completion(invalid, "prompt", []any{1, nil}), completion(invalid, "prompt", []any{1, "a"}), completion(invalid, "prompt", []int{-1}),

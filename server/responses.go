@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
@@ -38,10 +39,8 @@ func (s *Server) readResponses(f fields) (*call, error) {
 	c.conversation.Messages = joinTurns(c.conversation.Messages)
 	c.readLimit(f, 1, "max_output_tokens")
 	c.readStops(f, "stop")
-	f.list("tools", maxTools, func(f fields) {
-		f.oneOf("type", "function")
-		c.readTool(f, "parameters")
-	})
+	f.list("tools", maxTools, c.readResponsesTool)
+	f.require(len(c.tools) <= maxTools, "tools", "has %d functions, but the limit is %d", len(c.tools), maxTools)
 	c.readToolChoice(f)
 	c.thinking.separate = true
 	f.object("reasoning", c.thinking.readReasoning)
@@ -65,8 +64,28 @@ func (s *Server) readResponses(f fields) (*call, error) {
 	return c, s.converse(c)
 }
 
+func (c *call) readResponsesTool(f fields) {
+	f.require(!bytes.HasPrefix(f.members["type"], []byte(`"web_search`)), "type",
+		`this server cannot search the web; leave the tool out, in Codex with web_search = "disabled"`)
+	if f.oneOf("type", "function", "namespace") != "namespace" {
+		c.readTool(f, "parameters", namespace{})
+		return
+	}
+	group := namespace{name: f.needText("name")}
+	f.text("description", &group.description)
+	if len(c.tools) > maxTools { // The request is refused anyway.
+		f.ignore("tools")
+	}
+	f.list("tools", maxTools, func(f fields) {
+		f.oneOf("type", "function")
+		c.readTool(f, "parameters", group)
+		group.description = "" // Once is enough.
+	})
+}
+
 func (c *call) readItem(f fields) {
 	f.ignore("id", "status")
+	var group namespace
 	textKinds := []string{"input_text", "output_text", "text", "refusal"}
 	switch f.oneOf("type", "", "message", "reasoning", "function_call", "function_call_output") {
 	case "reasoning":
@@ -74,13 +93,16 @@ func (c *call) readItem(f fields) {
 		c.say(chat.Message{Role: "assistant", Reasoning: cmp.Or(full, summary)})
 		f.ignore("encrypted_content") // Only its author could read it.
 	case "function_call":
-		call := chat.Call{ID: f.needText("call_id"), Name: f.needText("name"), Arguments: readArguments(f, "arguments")}
+		f.text("namespace", &group.name)
+		call := chat.Call{ID: f.needText("call_id"), Name: group.qualify(f.needText("name")), Arguments: readArguments(f, "arguments")}
 		c.say(chat.Message{Role: "assistant", Calls: []chat.Call{call}})
 		f.ignore("parsed_arguments")
 	case "function_call_output":
 		f.require(f.members["output"] != nil, "output", "is missing")
 		result := chat.Message{Role: "tool", CallID: f.needText("call_id"), Content: readText(f, "output", "\n", textKinds...)}
-		f.text("name", &result.Name)
+		if f.text("namespace", &group.name); f.text("name", &result.Name) {
+			result.Name = group.qualify(result.Name)
+		}
 		c.say(result)
 	default:
 		role := readRole(f)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 
@@ -54,9 +55,17 @@ func (r *responsesReply) item(part *chatformat.Part) record {
 	case chatformat.Reasoning:
 		maps.Copy(item, record{"type": "reasoning", "summary": []record{}, "content": []record{}})
 	case chatformat.Call:
-		maps.Copy(item, record{"type": "function_call", "call_id": part.ID, "name": part.Name, "arguments": ""})
+		maps.Copy(item, record{"type": "function_call", "call_id": part.ID, "name": r.ownName(part), "arguments": ""})
+		if group := r.toolSources[part.Name].namespace; group != "" {
+			item["namespace"] = group
+		}
 	}
 	return item
+}
+
+// ownName is the name of a call's function within its namespace.
+func (r *responsesReply) ownName(part *chatformat.Part) string {
+	return cmp.Or(r.toolSources[part.Name].name, part.Name)
 }
 
 // finishItem adds a part that has ended to the output.
@@ -142,7 +151,7 @@ func (r *responsesReply) itemEvents(delta chatformat.Delta, last bool) (events [
 		addInside(text+".done", record{"text": part.Text()})
 		addInside("content_part.done", record{"part": itemContent(part, part.Text())})
 	case !part.Broken: // Clients run a call once its arguments are done.
-		addInside(text+".done", record{"name": part.Name, "arguments": part.Text()})
+		addInside(text+".done", record{"name": r.ownName(part), "arguments": part.Text()})
 	}
 	addItem("done", r.finishItem(part, last))
 	return events

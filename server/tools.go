@@ -1,11 +1,11 @@
 package server
 
 import (
-	"bytes"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/internal/chatformat"
@@ -16,21 +16,38 @@ import (
 // toolName leaves out what ends a name in one of the formats.
 var toolName = regexp.MustCompile(`^[\pL\pN_.:/-]{1,128}$`)
 
+// A namespace is a group of functions, which only Responses has. The zero value is none.
+type namespace struct{ name, description string }
+
+// qualify returns the name under which the model sees a function, since templates know no namespaces.
+func (n namespace) qualify(name string) string {
+	if n.name == "" || n.name == "functions" { // the default one
+		return name
+	}
+	return strings.TrimSuffix(n.name, "__") + "__" + name
+}
+
+// A toolSource is where a request has a function, and what it calls it.
+type toolSource struct{ field, namespace, name string }
+
 // readTool reads a function whose schema lies under a given name.
-func (c *call) readTool(f fields, schemaName string) *chatformat.Tool {
+func (c *call) readTool(f fields, schemaName string, group namespace) *chatformat.Tool {
 	var shown struct {
 		Name        string          `json:"name"`
 		Description string          `json:"description,omitempty"`
 		Parameters  json.RawMessage `json:"parameters,omitempty"`
 	}
-	shown.Name, shown.Parameters = f.needText("name"), f.take(schemaName)
+	name := f.needText("name")
+	shown.Name, shown.Parameters = group.qualify(name), f.take(schemaName)
 	f.text("description", &shown.Description)
+	shown.Description = strings.Join(nonEmpty([]string{group.description, shown.Description}), "\n\n")
 	f.require(toolName.MatchString(shown.Name), "name", "must be 1 to 128 letters, digits or any of _ - . : /")
 	f.require(c.toolIndex(shown.Name) < 0, "name", "another tool is called %.128q too", shown.Name)
 	f.require(shown.Parameters == nil || shown.Parameters[0] == '{', schemaName, "must be a JSON Schema, as an object")
 	tool := chatformat.Tool{Name: shown.Name, Definition: encode(shown), Parameters: shown.Parameters}
 	f.flag("strict", &tool.Strict)
 	f.ignore("cache_control", "defer_loading", "eager_input_streaming")
+	c.toolSources[tool.Name] = toolSource{strings.TrimSuffix(strings.TrimSuffix(f.path, "."), ".function"), group.name, name}
 	c.tools = append(c.tools, tool)
 	c.choice.Tools = c.tools
 	return &c.tools[len(c.tools)-1]
@@ -98,18 +115,23 @@ func flatOrNested(f fields, name string, read func(fields)) {
 }
 
 // readArguments reads an earlier call's arguments, which OpenAI writes into a string and templates want as an object.
+// A string that holds no object is wrapped in one: a client sends back the broken call that a stream gave it, and a refusal
+// would end its conversation for good.
 func readArguments(f fields, name string) json.RawMessage {
-	var arguments []byte
-	if f.isText(name) {
-		arguments = []byte(f.needText(name))
+	var text string
+	if !f.isText(name) {
+		text = string(f.take(name))
+		f.require(text == "" || text[0] == '{', name, "must be a JSON object, or a string that holds one")
 	} else {
-		arguments = f.take(name)
+		text = strings.TrimSpace(f.needText(name))
 	}
-	if arguments = bytes.TrimSpace(arguments); len(arguments) == 0 {
+	switch {
+	case text == "":
 		return []byte("{}")
+	case text[0] != '{' || !json.Valid([]byte(text)):
+		return encode(record{"INVALID_JSON": text})
 	}
-	f.require(arguments[0] == '{' && json.Valid(arguments), name, "must be a whole JSON object")
-	return arguments
+	return []byte(text)
 }
 
 // enforceTools returns the constraint that holds an answer to the call's choice of tools, and to its own constraint.
@@ -132,11 +154,8 @@ func (s *Server) enforceTools(c *call) (*specdec.Constraint, error) {
 	if err == nil {
 		return opaque.New[specdec.Constraint](compiled), nil
 	}
-	for _, tool := range c.choice.Tools {
-		alone := chatformat.Choice{Tools: []chatformat.Tool{tool}, Required: c.choice.Required, Single: true}
-		if _, err := grammar.Compile(s.format.Grammar(alone, nil)); err != nil {
-			return nil, badField(fmt.Sprintf("tools[%d]", c.toolIndex(tool.Name)), "invalid_value", "calls of %s cannot be enforced: %v", tool.Name, err)
-		}
+	if fault, ok := errors.AsType[*chatformat.ToolError](err); ok {
+		return nil, badField(c.toolSources[fault.Name].field, "invalid_value", "%v", err)
 	}
 	return nil, badField("tools", "invalid_value", "their calls cannot be enforced: %v", err)
 }

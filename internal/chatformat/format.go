@@ -21,8 +21,9 @@ type Format struct {
 	syntax  syntax
 	efforts []string // that the template takes
 	// generic is set if the template cannot show tools and calls, so that Prompt must write them into the messages.
-	generic  bool
-	noSystem bool // the template refuses or drops a system message
+	generic bool
+	// The template refuses or drops any system message, or a second one.
+	noSystem, noLaterSystem bool
 }
 
 // A Renderer applies a chat template.
@@ -48,6 +49,13 @@ func Detect(source string, render Renderer) *Format {
 	}
 	const id, description = "123456789", "DescriptionOfTheProbe"
 	question := chat.Message{Role: "user", Content: "Question"}
+	system := chat.Message{Role: "system", Content: description}
+	shown := func(messages ...chat.Message) int {
+		prompt, _ := render(chat.Conversation{Messages: messages})
+		return strings.Count(prompt, description)
+	}
+	f.noSystem = shown(system, question) == 0
+	f.noLaterSystem = shown(system, question, chat.Message{Role: "assistant", Content: "Answer"}, system, question) < 2
 	prompt, _ := render(chat.Conversation{ // a template that fails has no format that we know
 		Tools: []json.RawMessage{[]byte(`{"name": "probe", "description": "` + description + `", "parameters":
 			{"type": "object", "properties": {"key": {"type": "string", "description": "Key"}}, "required": ["key"]}}`)},
@@ -69,8 +77,7 @@ func Detect(source string, render Renderer) *Format {
 			return f
 		}
 	}
-	prompt, _ = render(chat.Conversation{Messages: []chat.Message{{Role: "system", Content: description}, question}})
-	f.syntax, f.generic, f.noSystem = listSyntax(), true, !strings.Contains(prompt, description)
+	f.syntax, f.generic = listSyntax(), true
 	return f
 }
 

@@ -51,14 +51,19 @@ func TestTheTemplateChoosesTheFormat(t *testing.T) {
 	}
 }
 
-// The calls that a template writes are those that its model was trained on. SPECDEC_CHAT_CASES adds a folder of real ones.
-func TestWhatATemplateWritesIsParsedAndAllowed(t *testing.T) {
+// templatePaths lists the templates to test. SPECDEC_CHAT_CASES adds a folder of real ones.
+func templatePaths() []string {
 	paths, _ := filepath.Glob("testdata/*.jinja")
 	if folder := os.Getenv("SPECDEC_CHAT_CASES"); folder != "" {
 		more, _ := filepath.Glob(filepath.Join(folder, "*.jinja"))
 		paths = append(paths, more...)
 	}
-	for _, path := range paths {
+	return paths
+}
+
+// The calls that a template writes are those that its model was trained on.
+func TestWhatATemplateWritesIsParsedAndAllowed(t *testing.T) {
+	for _, path := range templatePaths() {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			f := open(t, path)
 			t.Log(f.Name())
@@ -178,4 +183,22 @@ func TestTheGenericPromptIsDocumentedAndFindsItsPlace(t *testing.T) {
 	assert.Equal(t, "<|user|>Hi", prompt(f, nil, question))
 	noSystem := detect(t, `{% for m in messages %}{{ raise_exception("no") if m.role == "system" else m.content }}{% endfor %}`)
 	assert.Equal(t, instructions+"\n\nHi", prompt(noSystem, now, question))
+}
+
+func TestEveryTemplateShowsAnAgentsReminders(t *testing.T) {
+	call := chat.Call{ID: "call_1", Name: "now", Arguments: []byte("{}")}
+	messages := []chat.Message{
+		{Role: "user", Content: "Time?"}, {Role: "system", Content: "REMINDER"}, {Role: "assistant", Calls: []chat.Call{call}},
+		{Role: "tool", CallID: call.ID, Name: call.Name, Content: "Noon"}, {Role: "system", Content: "REMINDER"},
+	}
+	for _, path := range templatePaths() {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			prompt, err := open(t, path).Prompt(chat.Conversation{Messages: messages}, tools, Choice{Tools: tools})
+			require.NoError(t, err)
+			assert.Equal(t, 2, strings.Count(prompt, "REMINDER"))
+		})
+	}
+	folded := foldSystem(messages)
+	require.Len(t, folded, 3)
+	assert.Equal(t, chat.Message{Role: "tool", CallID: call.ID, Name: call.Name, Content: "Noon\n\nREMINDER"}, folded[2])
 }

@@ -2,6 +2,7 @@ package chatformat
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/specdec/specdec/internal/chat"
@@ -22,6 +23,16 @@ type Choice struct {
 // Binds reports whether a model that is left to itself could break the Choice.
 func (c Choice) Binds() bool {
 	return c.Narrowed || c.Required || c.Single || slices.ContainsFunc(c.Tools, func(tool Tool) bool { return tool.Strict })
+}
+
+// A ToolError names the tool at which a Grammar failed to compile.
+type ToolError struct {
+	Name string
+	Err  error
+}
+
+func (e *ToolError) Error() string {
+	return fmt.Sprintf("calls of %s cannot be enforced: %v", e.Name, e.Err)
 }
 
 // Grammar describes the answers that a Choice allows. An answer without calls must match other, unless that is nil.
@@ -51,7 +62,7 @@ func (s *syntax) calls(choice Choice) grammar.Part {
 		case tool.Parameters == nil:
 			tool.Parameters = []byte(`{"additionalProperties": false}`)
 		}
-		alternatives[i] = s.call(tool.Name, tool.Parameters)
+		alternatives[i] = grammar.Explain(s.call(tool.Name, tool.Parameters), func(err error) error { return &ToolError{tool.Name, err} })
 	}
 	calls := grammar.Either(alternatives...)
 	if !choice.Single && !s.single {

@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,6 +26,9 @@ func (f *Format) Prompt(c chat.Conversation, tools []Tool, choice Choice) (_ str
 	}
 	if f.syntax.fit != nil {
 		f.syntax.fit(&c)
+	}
+	if f.noLaterSystem {
+		c.Messages = foldSystem(c.Messages)
 	}
 	switch {
 	case f.generic:
@@ -93,73 +95,25 @@ func separateCalls(messages []chat.Message) (separated []chat.Message) {
 	return separated
 }
 
-// The generic prompt, which docs/agents.md quotes. The list of tools stands between its two parts.
-const (
-	genericIntroduction = "You are an assistant that can call functions. You have access to the following tools:\n<tools>"
-	genericInstructions = `</tools>
-
-To call functions, reply in exactly this format, with no other text:
-<tool_call>[{"name": "function_name", "arguments": {"argument": "value"}}]</tool_call>
-The results come back in <tool_response> tags. Once you have them, or if no function is needed, answer in plain words.`
-)
-
-// spellOut writes tools, calls and results as the text of plain messages.
-func (f *Format) spellOut(c chat.Conversation) (chat.Conversation, error) {
-	var messages []chat.Message
-	for rest := c.Messages; len(rest) > 0; rest = rest[1:] {
-		message := rest[0]
-		if len(message.Calls) > 0 {
-			calls, err := spellCalls(message.Calls)
-			if err != nil {
-				return c, err
+// foldSystem leaves no system message but a first one. Coding agents send more, as reminders. Each joins the message
+// before it, or is the user's if that is the assistant's, so the roles still alternate and earlier prompts stay cached.
+func foldSystem(messages []chat.Message) (folded []chat.Message) {
+	for len(messages) > 0 {
+		message, n := messages[0], 1
+		texts, recast := []string{message.Content}, message.Role == "system" && len(folded) > 0
+		if recast {
+			message.Role = "user"
+		}
+		for ; n < len(messages) && message.Role != "assistant"; n++ {
+			if role := messages[n].Role; role != "system" && (role != "user" || !recast) {
+				break
 			}
-			message.Content, message.Calls = join(message.Content, "\n", calls), nil
+			texts = append(texts, messages[n].Content)
 		}
-		if message.Role == "tool" {
-			var used int
-			message, used = spellResults(rest)
-			rest = rest[used-1:]
-		}
-		messages = append(messages, message)
+		message.Content = strings.Join(texts, "\n\n")
+		folded, messages = append(folded, message), messages[n:]
 	}
-	tools := c.Tools
-	c.Messages, c.Tools = messages, nil
-	if len(tools) == 0 || len(messages) == 0 {
-		return c, nil
-	}
-	list, err := chat.JSON(tools)
-	instructions := genericIntroduction + list + genericInstructions
-	switch first := &messages[0]; {
-	case first.Role == "system":
-		first.Content = join(first.Content, "\n\n", instructions)
-	case f.noSystem:
-		first.Content = join(instructions, "\n\n", first.Content)
-	default:
-		c.Messages = slices.Insert(messages, 0, chat.Message{Role: "system", Content: instructions})
-	}
-	return c, err
-}
-
-// spellResults makes one message of a run of results and the user's message after it, since many templates insist that
-// the roles alternate.
-func spellResults(messages []chat.Message) (_ chat.Message, used int) {
-	var texts []string
-	for ; used < len(messages) && messages[used].Role == "tool"; used++ {
-		texts = append(texts, "<tool_response>\n"+messages[used].Content+"\n</tool_response>")
-	}
-	if used < len(messages) && messages[used].Role == "user" {
-		texts, used = append(texts, messages[used].Content), used+1
-	}
-	return chat.Message{Role: "user", Content: strings.Join(texts, "\n")}, used
-}
-
-func spellCalls(calls []chat.Call) (string, error) {
-	list := make([]json.RawMessage, len(calls))
-	for i, call := range calls {
-		list[i] = slices.Concat([]byte(`{"name":`+quote(call.Name)+`,"arguments":`), call.Arguments, []byte("}"))
-	}
-	text, err := chat.JSON(list)
-	return callOpen + text + callClose, err
+	return folded
 }
 
 // join leaves out the separator beside a blank text.
