@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"maps"
@@ -12,7 +13,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -28,6 +28,8 @@ import (
 
 // These benchmarks start the command as a server of its own, so that its memory can be read. See docs/memory.md.
 
+var busyProgram = flag.String("program", "specdec", "the installed command, for the benchmarks of a busy server")
+
 type fields = map[string]any
 
 type busyServer struct {
@@ -38,9 +40,7 @@ type busyServer struct {
 }
 
 func startServer(b *testing.B, flags ...string) (s busyServer) {
-	program := filepath.Join(b.TempDir(), "specdec")
-	require.NoError(b, exec.Command("go", "build", "-o", program, ".").Run())
-	command := exec.CommandContext(b.Context(), program,
+	command := exec.CommandContext(b.Context(), *busyProgram,
 		append([]string{"serve", "--model", *pairModel, "--device=cpu", "--quant=q8", "--addr=127.0.0.1:0", "--log-level=warn"}, flags...)...)
 	notes, err := command.StderrPipe()
 	require.NoError(b, err)
