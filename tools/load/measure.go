@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,12 +35,13 @@ func (e endpoint) measure(ctx context.Context, prompts []string, clients int) (m
 	m := measurement{texts: make([]string, len(prompts)), firstTokenMillis: make([]float64, len(prompts))}
 	var taken, tokens atomic.Int64
 	var group sync.WaitGroup
+	salt := rand.Text() // Without it, lookup would copy the answers of the last run.
 	start := time.Now()
 	for range clients {
 		group.Go(func() {
 			for i := taken.Add(1) - 1; int(i) < len(prompts); i = taken.Add(1) - 1 {
 				asked := time.Now()
-				answer, err := e.ask(ctx, prompts[i])
+				answer, err := e.ask(ctx, prompts[i], salt)
 				if err != nil {
 					stop(fmt.Errorf("server %s: %w", e.name, err))
 					return
@@ -60,9 +62,9 @@ type answer struct {
 	first  time.Time
 }
 
-func (e endpoint) ask(ctx context.Context, prompt string) (answer, error) {
+func (e endpoint) ask(ctx context.Context, prompt, salt string) (answer, error) {
 	body, err := json.Marshal(map[string]any{
-		"messages": []map[string]string{{"role": "user", "content": prompt}}, "max_tokens": e.maxTokens,
+		"messages": []map[string]string{{"role": "user", "content": prompt}}, "max_tokens": e.maxTokens, "cache_salt": salt,
 		"temperature": e.temperature, "seed": 1, "stream": true, "stream_options": map[string]bool{"include_usage": true},
 	})
 	if err != nil {
