@@ -205,7 +205,7 @@ func (o *Options) variantsOf(ctx context.Context, drafter draft.Drafter) (varian
 		return []variant{plain}, nil
 	}
 	info := drafter.Info()
-	v := variant{Draft: cmp.Or(info.Name, "unnamed"), Digest: info.Digest, Drafting: Drafting{info.DraftBlock, info.TrainedBlock, info.Block, info.Shortlist}}
+	v := variant{Draft: cmp.Or(info.Name, "unnamed"), Digest: info.Digest, Drafting: Drafting{info.DraftBlock, info.TrainedBlock, info.Block, info.Shortlist, info.Stepwise}}
 	if v.Checksum, err = checksum.Of(ctx, info.Files); err != nil {
 		return nil, err
 	}

@@ -48,7 +48,7 @@ func (r *Report) noteVariant(v variant) {
 		switch block := fmt.Sprint(other.Block); {
 		case other.capped() && !slices.Contains(capped, block):
 			capped = append(capped, block)
-		case other.Block < v.LongestChain && v.DraftBlock > 0 && !slices.Contains(cut, block):
+		case other.Block < v.LongestChain && v.DraftBlock > 0 && !v.Stepwise && !slices.Contains(cut, block):
 			cut = append(cut, block)
 		}
 		trees = trees || other.Tree > 0

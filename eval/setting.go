@@ -30,6 +30,8 @@ type Drafting struct {
 	LongestChain int `json:"longest_chain,omitempty"`
 	// Shortlist is the most tokens that it chooses a guess among, or 0 for all.
 	Shortlist int `json:"shortlist,omitempty"`
+	// Stepwise is whether it drafts a level at a time, and so no deeper than a setting verifies.
+	Stepwise bool `json:"stepwise,omitempty"`
 }
 
 // label is not String, which a Run would inherit. The remark follows the block.
