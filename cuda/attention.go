@@ -3,6 +3,7 @@ package cuda
 import (
 	"math"
 
+	"github.com/specdec/specdec/cuda/internal/driver"
 	"github.com/specdec/specdec/internal/backend"
 )
 
@@ -204,21 +205,27 @@ type moveArgs struct {
 	count, slotBytes int32
 }
 
-// MoveKV joins the launch before it if that also moves slots, so that a path is compacted by one kernel.
 func (d *device) MoveKV(layout backend.KVLayout, table []backend.Buffer, to, from int) {
-	const threadBytes = 16
+	const threadBytes, blockBytes = 16, 1024 // Only the widest heads in float32 take two blocks.
 	d.settle()
 	slotBytes := layout.SlotBytes()
-	at := func(slot int) address {
-		return addressOfBuffer(table[slot/backend.PageSlots]).Plus(slot % backend.PageSlots * slotBytes)
+	for first := 0; first < slotBytes; first += blockBytes {
+		at := func(slot int) address {
+			return addressOfBuffer(table[slot/backend.PageSlots]).Plus(slot%backend.PageSlots*slotBytes + first)
+		}
+		shape := blocks(2*layout.Layers*layout.Heads, 1, 1, min(slotBytes-first, blockBytes)/threadBytes)
+		d.move(shape, at(to), at(from), slotBytes)
 	}
-	shape := blocks(2*layout.Layers*layout.Heads, 1, 1, slotBytes/threadBytes)
+}
+
+// move joins the launch before it if that also moves slots, so that a path is compacted by one kernel.
+func (d *device) move(shape driver.Shape, to, from address, slotBytes int) {
 	if h := d.queue.last(); h != nil && h.kernel == moveKernel && h.shape == shape {
-		if last := argumentsOf[moveArgs](h); last.count < maxMoves {
-			last.to[last.count], last.from[last.count] = at(to), at(from)
+		if last := argumentsOf[moveArgs](h); last.count < maxMoves && int(last.slotBytes) == slotBytes {
+			last.to[last.count], last.from[last.count] = to, from
 			last.count++
 			return
 		}
 	}
-	launch(d, moveKernel, shape, moveArgs{[maxMoves]address{at(to)}, [maxMoves]address{at(from)}, 1, int32(slotBytes)})
+	launch(d, moveKernel, shape, moveArgs{[maxMoves]address{to}, [maxMoves]address{from}, 1, int32(slotBytes)})
 }
