@@ -6,6 +6,7 @@ import (
 
 	"github.com/specdec/specdec/cpu/internal/kernel"
 	"github.com/specdec/specdec/cpu/internal/memory"
+	"github.com/specdec/specdec/cpu/internal/panel"
 	"github.com/specdec/specdec/cpu/internal/pool"
 	"github.com/specdec/specdec/internal/backend"
 )
@@ -42,6 +43,7 @@ type thread struct {
 	call            kernel.Product
 	row, sums, wide []float32
 	halves          []uint16
+	tiles           []byte
 	slots           []int32
 	_               [64]byte
 }
@@ -49,7 +51,7 @@ type thread struct {
 func newDevice(kernels *kernel.Set, threads int) *device {
 	d := &device{kernels: kernels, pool: pool.New(threads)}
 	for range threads {
-		d.threads = append(d.threads, new(thread))
+		d.threads = append(d.threads, &thread{tiles: memory.Scratch([]byte(nil), panel.TileScratch)})
 	}
 	return d
 }

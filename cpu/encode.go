@@ -81,6 +81,11 @@ func (e *encoder) encode(channel int, from weight.Encoding, stored []byte, n int
 		e.putLevels(channel)
 		return
 	}
+	if e.format == panel.BF16 {
+		words := memory.As[byte](e.words(channel))
+		clear(words[copy(words, stored):])
+		return
+	}
 	e.decode(from, stored, n)
 	switch e.format {
 	case panel.F32:

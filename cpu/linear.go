@@ -86,8 +86,7 @@ func (j *inputs) reorder(t *thread, x []float32, r int) []float32 {
 // A batch is adjacent rows for one expert.
 type batch struct {
 	expert, first, rows int
-	pace                kernel.Pace
-	lead                int // of prefetching
+	plan                kernel.Plan
 }
 
 func appendBatches(batches []batch, expert, first, rows int) []batch {
@@ -124,7 +123,7 @@ func (d *device) multiply(out grid, m *matrix, f finish) {
 	}
 	for i := range j.batches {
 		b := &j.batches[i]
-		b.pace, b.lead = d.kernels.Pace(m.format, b.rows), d.kernels.Lead(m.format, b.rows)
+		b.plan = d.kernels.Plan(m.format, b.rows, m.depth)
 	}
 	const loadRows = 4 // reading the weights costs about as much as multiplying this many rows
 	d.run(j, len(j.batches)*m.panels, (len(j.batches)*loadRows+out.rows)*m.panels*m.depth/4)
@@ -138,17 +137,8 @@ func (j *product) Do(task, thread int) {
 
 	p, inputBytes := &t.call, m.format.InputBytes()
 	m.stack.View(&p.Panel, m.Data, b.expert*m.panels+index)
-	p.Sums, p.Inputs, p.Rows = t.sums, j.inputs.prepared[b.first*inputBytes:], b.rows
-	p.SumStride, p.InputStride, p.Pace = panel.LineBytes, inputBytes, b.pace
-	multiply, weightBytes, scaleBytes := j.kernels.Multiply[m.format], m.format.PlaneBytes(panel.Slab), m.format.ScaleBytes(panel.Slab)
-	for left := m.depth; ; left -= panel.Slab {
-		p.Depth, p.Ahead = min(panel.Slab, left), memory.Address(p.Weights)+uintptr(b.lead)
-		multiply(p)
-		if left <= panel.Slab {
-			break
-		}
-		p.Weights, p.Scales, p.Inputs = p.Weights[weightBytes:], p.Scales[scaleBytes:], p.Inputs[j.inputs.rows*inputBytes:]
-	}
+	p.Sums, p.Inputs, p.SlabStride, p.Scratch = t.sums, j.inputs.prepared[b.first*inputBytes:], j.inputs.rows*inputBytes, t.tiles
+	j.kernels.MultiplyPanel(p, &b.plan)
 	j.storePanel(t, b, index)
 }
 

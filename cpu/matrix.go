@@ -51,12 +51,12 @@ func (m *matrix) channel(index, c int) (row int, ok bool) {
 }
 
 // planMatrix gives all of a matrix but its memory.
-func planMatrix(w backend.Weights) (*matrix, error) {
+func (d *device) planMatrix(w backend.Weights) (*matrix, error) {
 	out, in, err := w.Shape()
 	if err != nil {
 		return nil, err
 	}
-	m := &matrix{packing: policy.Choose(w), format: chooseFormat(w), out: out, in: in, experts: max(w.Experts, 1), gated: w.Gated}
+	m := &matrix{packing: policy.Choose(w), format: d.chooseFormat(w), out: out, in: in, experts: max(w.Experts, 1), gated: w.Gated}
 	m.depth, m.panels = roundUp(m.in, panel.Block), ceilDiv(m.out, m.width())
 	m.stack = panel.NewStack(m.format, m.experts*m.panels, m.depth)
 	if m.format == panel.Q4Table {
@@ -85,12 +85,16 @@ func locate(table backend.Matrix, row int) (*matrix, int) {
 	return table.(*matrix), row
 }
 
-// chooseFormat prefers Q8Short to Q8, unless that would round stored bytes again.
-func chooseFormat(w backend.Weights) panel.Format {
+// chooseFormat prefers Q8Short to Q8, unless that would round stored bytes again. Tiles multiply stored bfloat16 as it is.
+func (d *device) chooseFormat(w backend.Weights) panel.Format {
 	packing := policy.Choose(w)
 	keepsLevels := func(part weight.Tensor) bool { return packing.KeepsLevels(part.Encoding) }
 	if packing == backend.Bits8 && !slices.ContainsFunc(w.Parts, keepsLevels) {
 		return panel.Q8Short
+	}
+	notBF16 := func(part weight.Tensor) bool { return part.Encoding != weight.BF16 }
+	if packing == backend.Bits16 && d.kernels.Tiles[panel.BF16] != nil && !slices.ContainsFunc(w.Parts, notBF16) {
+		return panel.BF16
 	}
 	return formats[packing]
 }

@@ -23,12 +23,12 @@ func (d *device) Pack(w backend.Weights) (backend.Matrix, error) {
 	if d.closed {
 		return nil, errClosed
 	}
-	return backend.PackPieces(w, chooseFormat, d.pack)
+	return backend.PackPieces(w, d.chooseFormat, d.pack)
 }
 
 func (d *device) pack(w backend.Weights) (backend.Matrix, error) {
 	w, order := w.Sorted()
-	m, err := planMatrix(w)
+	m, err := d.planMatrix(w)
 	if err != nil {
 		return nil, err
 	}

@@ -90,8 +90,12 @@ func (t *tile) composedBlock() {
 		}
 	}
 	t.nextLines()
-	for offset := 0; offset < f.ScaleBytes(panel.Block); offset += 64 {
-		t.prefetch(at(rScales, scalesAhead*(1+f.TopBits())+offset))
+	t.fetchScales()
+}
+
+func (t *tile) fetchScales() {
+	for offset := 0; offset < t.format.ScaleBytes(panel.Block); offset += 64 {
+		t.prefetch(at(rScales, scalesAhead*(1+t.format.TopBits())+offset))
 	}
 }
 

@@ -26,7 +26,8 @@ func main() {
 	}
 }
 
-// A level is an instruction set. One that extends another has only the integer products of its own, and their rounding.
+// A level is an instruction set. One that extends another has only the integer products of its own, and their rounding,
+// or only the products on tiles.
 type level struct {
 	name, suffix, arch, extends string
 	machine                     func(*listing) machine
@@ -41,6 +42,7 @@ func levels() []level {
 		{"avxvnni", "AVXVNNI", "amd64", "AVX2", intel(8, true)},
 		{"avx512", "AVX512", "amd64", "", intel(16, false)},
 		{"avx512vnni", "AVX512VNNI", "amd64", "AVX512", intel(16, true)},
+		{"amx", "AMX", "amd64", "AVX512VNNI", intel(16, true)},
 		{"neon", "NEON", "arm64", "", func(l *listing) machine { return &neon{listing: l} }},
 	}
 }
@@ -51,22 +53,18 @@ func generate() (map[string][]byte, error) {
 	for _, level := range levels() {
 		l := &listing{suffix: level.suffix}
 		g := &generator{machine: level.machine(l), listing: l}
-		if level.extends == "" {
+		switch {
+		case strings.HasPrefix(level.name, "amx"):
+			g.tileKernels()
+		case level.extends == "":
 			fmt.Fprintf(&l.members, "s.OnePassRows = %d\n", g.onePassRows())
 			g.product(panel.F32)
 			g.product(panel.F16)
 			g.vectorKernels()
 			g.conversionKernels()
-		}
-		g.product(panel.I16)
-		g.levels(panel.Q8Short)
-		for f := panel.Q8; f < panel.Formats; f++ {
-			if f == panel.Q8Short && !g.traits().shortSums {
-				fmt.Fprintln(&l.members, "s.treatQ8ShortAsQ8()")
-				continue
-			}
-			g.product(f)
-			g.quantize(f)
+			g.integerKernels()
+		default:
+			g.integerKernels()
 		}
 		source, err := format.Source([]byte(level.declarations(l)))
 		if err != nil {
@@ -76,6 +74,19 @@ func generate() (map[string][]byte, error) {
 		files[name+".go"], files[name+".s"] = source, []byte(l.assembly())
 	}
 	return files, nil
+}
+
+func (g *generator) integerKernels() {
+	g.product(panel.I16)
+	g.levels(panel.Q8Short)
+	for f := panel.Q8; f < panel.Formats; f++ {
+		if f == panel.Q8Short && !g.traits().shortSums {
+			fmt.Fprintln(&g.members, "s.treatQ8ShortAsQ8()")
+			continue
+		}
+		g.product(f)
+		g.quantize(f)
+	}
 }
 
 func (v level) declarations(l *listing) string {

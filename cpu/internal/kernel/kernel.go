@@ -23,6 +23,9 @@ type Product struct {
 	// The kernel prefetches from Ahead.
 	Ahead uintptr
 	Pace  Pace
+	// Products on tiles take a panel's whole depth, with each slab's inputs SlabStride bytes after the last.
+	SlabStride int
+	Scratch    []byte
 }
 
 // A Pace is how many bytes prefetching moves on for every 64 that a tile of rows loads from each plane.
@@ -39,11 +42,13 @@ type Set struct {
 	Name string
 
 	Multiply [panel.Formats]func(*Product)
+	// Tiles has the products on AMX, for the formats that gain from it.
+	Tiles [panel.Formats]func(*Product)
 	// TileRows is how many rows share one load of the weights.
 	TileRows [panel.Formats]int
 	// OnePassRows is how many rows fit the registers beside all of a panel's channels.
 	OnePassRows int
-	// Quantize turns whole blocks into input for Q8 and the formats after it.
+	// Quantize turns whole blocks into input for BF16, and for Q8 and the formats after it.
 	Quantize [panel.Formats]func(dst []byte, x []float32)
 	// StoreGated writes half as many columns: SiLU of the first half of the sums, times the second.
 	Store, StoreAdded, StoreGated Finish
@@ -83,22 +88,6 @@ func Sets() []*Set { return append(native(), portable()) }
 func (s *Set) treatQ8ShortAsQ8() {
 	const short, usual = panel.Q8Short, panel.Q8
 	s.Multiply[short], s.TileRows[short], s.Quantize[short] = s.Multiply[usual], s.TileRows[usual], s.Quantize[usual]
-}
-
-// Pace has a product prefetch as much as it has weights, evenly in time: each tile in proportion to its rows.
-func (s *Set) Pace(f panel.Format, rows int) Pace {
-	full := (64*s.TileRows[f] + rows - 1) / rows
-	return Pace{full, max(0, 64-rows/s.TileRows[f]*full)}
-}
-
-// Lead is how far ahead in each plane a product should prefetch. Rows that pass over a slab once need only
-// hide the memory's latency, and lose speed to more. Rows that pass several times need the slab there at the start.
-func (s *Set) Lead(f panel.Format, rows int) int {
-	const latency = 640
-	if rows <= s.OnePassRows {
-		return latency * panel.Planes * f.PlaneBytes(panel.Slab) / (f.Lines(panel.Slab) * panel.LineBytes)
-	}
-	return f.PlaneBytes(panel.Slab) + latency/2
 }
 
 // Prepare turns whole blocks, up to a slab, into input for panels of a format.

@@ -8,6 +8,10 @@ import "golang.org/x/sys/cpu"
 func native() (sets []*Set) {
 	avx2 := cpu.X86.HasAVX2 && cpu.X86.HasFMA
 	avx512 := avx2 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL
+	amx := cpu.X86.HasAMXTile && cpu.X86.HasAMXInt8 && cpu.X86.HasAMXBF16
+	if avx512 && cpu.X86.HasAVX512VNNI && amx && tilesPermitted() {
+		sets = append(sets, newAMX())
+	}
 	if avx512 && cpu.X86.HasAVX512VNNI {
 		sets = append(sets, newAVX512VNNI())
 	}

@@ -28,6 +28,10 @@ func randomPanel(random *rand.Rand, f panel.Format, depth int) panel.Panel {
 		copy(memory.As[float32](lines), noise(random, depth*panel.Width))
 	case panel.F16:
 		toF16(memory.As[uint16](lines), noise(random, depth*panel.Width))
+	case panel.BF16:
+		for i, v := range noise(random, depth*panel.Width) {
+			memory.As[uint16](lines)[i] = weight.ToBF16(v)
+		}
 	case panel.I16:
 		toI16(memory.As[int16](lines), noise(random, depth*panel.Width), 1500)
 		scaleTo(memory.As[float32](p.Scales), noise(random, panel.Width), 1.0/3000)
@@ -89,9 +93,12 @@ func exactProduct(weights panel.Panel, rows [][]float32) (want []float32) {
 
 // Every tile size must give the exact product, within the input's rounding, and the bits of a lone row.
 func TestProducts(t *testing.T) {
-	tolerances := [panel.Formats]float64{2e-6, 2e-6, 1e-3, 0.04, 0.04, 0.04, 0.06, 0.04, 0.04, 0.04, 0.04}
+	tolerances := [panel.Formats]float64{2e-6, 2e-6, 0, 1e-3, 0.04, 0.04, 0.04, 0.06, 0.04, 0.04, 0.04, 0.04}
 	eachSet(t, func(t *testing.T, s *Set, random *rand.Rand) {
 		for f := range panel.Format(panel.Formats) {
+			if f == panel.BF16 {
+				continue // it has only tiles
+			}
 			depths := []int{panel.Block, 3 * panel.Block, panel.Slab}
 			if f < panel.I16 {
 				depths = []int{1, 7, 64}
@@ -144,6 +151,9 @@ func BenchmarkMultiply(b *testing.B) {
 	const rows = 16
 	s, random := Sets()[0], rand.New(rand.NewPCG(1, 2))
 	for f := range panel.Format(panel.Formats) {
+		if f == panel.BF16 {
+			continue
+		}
 		depth := panel.Slab
 		if f < panel.I16 {
 			depth /= 2

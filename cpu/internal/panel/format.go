@@ -17,6 +17,7 @@ type Format uint8
 const (
 	F32     Format = iota // a line for each value
 	F16                   // half a line for each value; for keys and values
+	BF16                  // words of two bfloat16; only tiles multiply it
 	I16                   // words of two int16, and a float32 scale for each slab
 	Q8                    // words of four bytes centred on 128, and a float16 scale for each block
 	Q8Short               // like Q8, rounded by us: where sums are short, no strand is longer than StrandLength
@@ -31,7 +32,7 @@ const (
 )
 
 func (f Format) String() string {
-	return [...]string{"F32", "F16", "I16", "Q8", "Q8Short", "Q4", "Q4Min", "Q4Table", "Q5Min", "Q6", "Q6Min"}[f]
+	return [...]string{"F32", "F16", "BF16", "I16", "Q8", "Q8Short", "Q4", "Q4Min", "Q4Table", "Q5Min", "Q6", "Q6Min"}[f]
 }
 
 // HasBytes reports whether a level takes a byte.
@@ -71,7 +72,7 @@ const Planes = 4
 // Lines counts the lines of a panel whose summed axis has the given length.
 func (f Format) Lines(depth int) int { return depth >> lineShifts[f] }
 
-var lineShifts = [Formats]uint8{F16: 1, I16: 1, Q8: 2, Q8Short: 2, Q4: 3, Q4Min: 3, Q4Table: 3, Q5Min: 3, Q6: 3, Q6Min: 3}
+var lineShifts = [Formats]uint8{F16: 1, BF16: 1, I16: 1, Q8: 2, Q8Short: 2, Q4: 3, Q4Min: 3, Q4Table: 3, Q5Min: 3, Q6: 3, Q6Min: 3}
 
 // PlaneBytes is a panel's share of each plane. Floats have but one.
 func (f Format) PlaneBytes(depth int) int {
@@ -84,7 +85,7 @@ func (f Format) PlaneBytes(depth int) int {
 // ScaleBytes is the size of a panel's scales, minima and top bits.
 func (f Format) ScaleBytes(depth int) int {
 	switch f {
-	case F32, F16:
+	case F32, F16, BF16:
 		return 0
 	case I16:
 		return (depth + Slab - 1) / Slab * LineBytes
@@ -106,7 +107,7 @@ func (f Format) Centre() int {
 // InputBytes is the room that a slab of one row of input takes, once prepared for panels of this format.
 func (f Format) InputBytes() int {
 	switch f {
-	case F32, F16:
+	case F32, F16, BF16:
 		return 4*Slab + 64 // the spare cache line keeps rows out of each other's sets
 	case I16:
 		return I16Scale + 64
@@ -117,6 +118,9 @@ func (f Format) InputBytes() int {
 
 // InputRunBytes is the room that a run of input takes.
 func (f Format) InputRunBytes() int { return f.Run() + inputWordBytes }
+
+// LowTerms is the offset of the second terms in a slab of input for BF16, where each value is the sum of two bfloat16.
+const LowTerms = 2 * Slab
 
 // I16Scale is the offset of the float32 scale in a slab of int16 input.
 const I16Scale = 2 * Slab

@@ -117,6 +117,10 @@ func (p *Panel) ReadChannel(dst []float32, channel int) {
 		for k := range dst {
 			dst[k] = weight.FromF16(memory.As[uint16](p.Weights)[k*Width+channel])
 		}
+	case BF16:
+		for k := range dst {
+			dst[k] = weight.FromBF16(uint16(p.Line(k / 2)[channel] >> (k % 2 * 16)))
+		}
 	case I16:
 		scales := memory.As[float32](p.Scales)
 		for k := range dst {
