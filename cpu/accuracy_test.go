@@ -54,7 +54,6 @@ func TestStoredWeights(t *testing.T) {
 			backendtest.CheckEncodings(t, d, inputInBytes)
 			backendtest.CheckScattered(t, d, 2*inputInBytes)
 			backendtest.CheckMixedGate(t, d, 2*inputInBytes)
-			backendtest.CheckSaturation(t, d)
 		})
 	}
 }

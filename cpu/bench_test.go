@@ -76,7 +76,7 @@ func BenchmarkPack(b *testing.B) {
 func BenchmarkAttention(b *testing.B) {
 	const heads, dim = 32, 128
 	layout := backend.KVLayout{Layers: 36, Heads: 8, Dim: dim}
-	for _, context := range []int{256, 4096} {
+	for _, context := range []int{256, 8192} {
 		d := open(b, cpu.Options{})
 		var pages []backend.Buffer
 		for range context/backend.PageSlots + 1 {

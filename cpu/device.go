@@ -42,7 +42,7 @@ type device struct {
 type thread struct {
 	call            kernel.Product
 	row, sums, wide []float32
-	halves          []uint16
+	halves          []int16
 	tiles           []byte
 	slots           []int32
 	_               [64]byte

@@ -1,63 +1,81 @@
 package cpu
 
 import (
+	"math"
+
 	"github.com/specdec/specdec/cpu/internal/kernel"
 	"github.com/specdec/specdec/cpu/internal/memory"
 	"github.com/specdec/specdec/cpu/internal/panel"
 	"github.com/specdec/specdec/internal/backend"
+	"github.com/specdec/specdec/internal/weight"
 )
 
 const pageSlots = backend.PageSlots
 
+// valueLevels is the largest level of a 16-bit value. It leaves the rest of an int32 to the weights.
+const valueLevels = 1<<12 - 1
+
 // A pageLayout arranges each head of each layer in a page as panels. First come the keys, with slots for
 // channels: [slot/32, dim, slot%32]. Then come the values, summed over slots: [dim/32, slot, dim%32].
+// Unless they are exact, they are int16, and a word has two that are adjacent on the summed axis.
 type pageLayout struct {
 	backend.KVLayout
 	format panel.Format
 	padded int // Dim in whole panels
-	size   int // of an element
 }
 
 func newPageLayout(l backend.KVLayout) pageLayout {
 	if l.Exact {
-		return pageLayout{l, panel.F32, roundUp(l.Dim, panel.Width), 4}
+		return pageLayout{l, panel.F32, roundUp(l.Dim, panel.Width)}
 	}
-	return pageLayout{l, panel.F16, roundUp(l.Dim, panel.Width), 2}
+	return pageLayout{l, panel.Pairs, roundUp(l.Dim, panel.Width)}
 }
+
+func (l *pageLayout) perWord() int { return 2 / l.format.Lines(2) }
 
 // head returns the keys and values of one head, counted through all layers, in the page that holds slot.
 func (l *pageLayout) head(pages []backend.Buffer, head, slot int) []byte {
-	bytes := 2 * pageSlots * l.padded * l.size
+	bytes := 2 * 4 * l.value(0, 0)
 	return bytesOf(pages[slot/pageSlots])[head*bytes:][:bytes]
 }
 
-// key is the element of a head at which a slot's key starts.
+// key is the word of a head at which a slot's key starts.
 func (l *pageLayout) key(slot int) int {
-	return slot%pageSlots/panel.Width*panel.Width*l.padded + slot%panel.Width
+	return slot%pageSlots/panel.Width*panel.Width*l.format.Lines(l.padded) + slot%panel.Width
 }
 
-// value is the element of a head that holds a channel of a slot's value.
+// value is the word of a head that holds a slot's value in a channel that starts a panel.
 func (l *pageLayout) value(slot, channel int) int {
-	return pageSlots*(l.padded+channel/panel.Width*panel.Width) + slot%pageSlots*panel.Width + channel%panel.Width
+	return l.format.Lines(pageSlots)*(l.padded+channel) + l.format.Lines(slot%pageSlots)*panel.Width
 }
 
-func putSlot[T uint16 | float32](l *pageLayout, head []T, slot int, key, value []T) {
-	keys := head[l.key(slot):]
-	for c, v := range key[:l.Dim] {
-		keys[c*panel.Width] = v
-	}
-	for c := 0; c < l.padded; c += panel.Width {
-		copy(head[l.value(slot, c):], value[c:c+panel.Width])
+// copyWords takes n words that are so many apart.
+func copyWords(dst, src []uint32, n, srcStride int) {
+	for i := range n {
+		dst[i*panel.Width] = src[i*srcStride]
 	}
 }
 
-func moveSlot[T uint16 | float32](l *pageLayout, dst, src []T, to, from int) {
-	toKey, fromKey := dst[l.key(to):], src[l.key(from):]
-	for c := range l.Dim {
-		toKey[c*panel.Width] = fromKey[c*panel.Width]
+// putValue copies a panel's channels of one slot, from elements that are so many apart.
+func putValue[T int16 | uint32](l *pageLayout, head []T, slot, channel int, src []T, srcStride int) {
+	perWord := l.perWord()
+	dst := head[l.value(slot, channel)*perWord+slot%perWord:]
+	for c := range panel.Width {
+		dst[c*perWord] = src[c*srcStride]
 	}
+}
+
+func putSlot[T int16 | uint32](l *pageLayout, head []byte, slot int, key, value []T) {
+	copyWords(memory.As[uint32](head)[l.key(slot):], memory.As[uint32](key), l.format.Lines(l.padded), 1)
 	for c := 0; c < l.padded; c += panel.Width {
-		copy(dst[l.value(to, c):], src[l.value(from, c):][:panel.Width])
+		putValue(l, memory.As[T](head), slot, c, value[c:], 1)
+	}
+}
+
+func moveSlot[T int16 | uint32](l *pageLayout, dst, src []byte, to, from int) {
+	copyWords(memory.As[uint32](dst)[l.key(to):], memory.As[uint32](src)[l.key(from):], l.format.Lines(l.padded), panel.Width)
+	for c, perWord := 0, l.perWord(); c < l.padded; c += panel.Width {
+		putValue(l, memory.As[T](dst), to, c, memory.As[T](src)[l.value(from, c)*perWord+from%perWord:], perWord)
 	}
 }
 
@@ -80,9 +98,9 @@ func (j *keyMove) Do(head, _ int) {
 	l := &j.layout
 	dst, src := l.head(j.pages, head, j.to), l.head(j.pages, head, j.from)
 	if l.Exact {
-		moveSlot(l, memory.As[float32](dst), memory.As[float32](src), j.to, j.from)
+		moveSlot[uint32](l, dst, src, j.to, j.from)
 	} else {
-		moveSlot(l, memory.As[uint16](dst), memory.As[uint16](src), j.to, j.from)
+		moveSlot[int16](l, dst, src, j.to, j.from)
 	}
 }
 
@@ -97,34 +115,50 @@ type keyStore struct {
 
 func (j *keyStore) Do(head, thread int) {
 	t, l := j.threads[thread], &j.layout
-	t.row, t.halves = memory.Scratch(t.row, 2*l.padded), memory.Scratch(t.halves, 2*l.padded)
+	t.row, t.halves = memory.Scratch(t.row, 3*l.padded), memory.Scratch(t.halves, 2*l.padded)
 	clear(t.row)
+	key, value := t.row[:l.padded], t.row[l.padded:2*l.padded]
 	for _, span := range j.spans {
 		for i := range span.Parents {
 			r, slot := span.First+i, span.Length+i
-			j.keyNorm.apply(j.kernels, t.row, j.k.row(r)[head*l.Dim:][:l.Dim])
-			rotate(j.kernels, t.row, j.rotary.row(r))
-			j.valueNorm.apply(j.kernels, t.row[l.padded:], j.v.row(r)[head*l.Dim:][:l.Dim])
+			j.keyNorm.apply(j.kernels, key, j.k.row(r)[head*l.Dim:][:l.Dim])
+			rotate(j.kernels, key, j.rotary.row(r))
+			j.valueNorm.apply(j.kernels, value, j.v.row(r)[head*l.Dim:][:l.Dim])
+			// Rows that do not see a slot weigh its value by zero, so it must be finite. Its key spoils the others instead.
+			if !(j.kernels.Dot(value, value) <= math.MaxFloat32) {
+				clear(value)
+				key[0] = float32(math.NaN())
+			}
 			dst := l.head(span.States[j.state], j.layer*l.Heads+head, slot)
 			if l.Exact {
-				putSlot(l, memory.As[float32](dst), slot, t.row, t.row[l.padded:])
+				putSlot(l, dst, slot, memory.As[uint32](key), memory.As[uint32](value))
 				continue
 			}
-			j.kernels.ToF16(t.halves, t.row)
-			saturate(t.halves)
-			putSlot(l, memory.As[uint16](dst), slot, t.halves, t.halves[l.padded:])
+			j.round(t.halves, key, value, t.row[2*l.padded:])
+			putSlot(l, dst, slot, t.halves, t.halves[l.padded:])
 		}
 	}
 }
 
-// saturate turns infinities into the largest float16, since one would spoil every row that sees it.
-func saturate(halves []uint16) {
-	const infinity = 0x7c00
-	for i, h := range halves {
-		if h&0x7fff == infinity {
-			halves[i]--
-		}
+// round writes the levels of a key and then of its value. The key's also carry both scales, as panel.ScaleLines describes.
+func (j *keyStore) round(levels []int16, key, value, spare []float32) {
+	k := j.kernels
+	k.Scale(spare, value, -1)
+	scales := [2]uint16{ceilBF16(k.I16Scale(key)), ceilBF16(max(k.Max(value), k.Max(spare), 0x1p-26) / valueLevels)}
+	inverse := 1 / weight.FromBF16(scales[0])
+	k.ToI16(levels, key, inverse)
+	k.ToI16(levels[len(key):], value, 1/weight.FromBF16(scales[1]))
+	for i, v := range key[:2*panel.ScaleLines] {
+		// Take the nearest level with the right lowest bit.
+		bit := int32(scales[i%2] >> (i / 2) & 1)
+		levels[i] = int16(2*kernel.Round((v*inverse-float32(bit))/2) + bit)
 	}
+}
+
+// ceilBF16 rounds a positive number up. A NaN stays one.
+func ceilBF16(x float32) uint16 {
+	const notANumber = 0x7fc0
+	return uint16(min((math.Float32bits(x)&math.MaxInt32+0xffff)>>16, notANumber))
 }
 
 func rotate(k *kernel.Set, head, angles []float32) {

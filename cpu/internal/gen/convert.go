@@ -38,4 +38,28 @@ func (g *generator) conversionKernels() {
 	widen("FromF16", f16)
 	widen("FromBF16", bf16)
 	g.levels(panel.Q4)
+	g.slotScales()
+}
+
+func (g *generator) slotScales() {
+	const both, v, lowest, upper vec = 0, 1, 2, 3
+	g.function("SlotScales", "(keys []float32, values []float32, x []byte)", func() {
+		slices := g.slices("keys", "values", "x")
+		g.set(rLeft, panel.Width)
+		g.constant(lowest, 0x00010001)
+		g.constant(upper, 0xffff0000)
+		g.walk(slices, g.lanes(), func() {
+			g.do(xor, both, both, both)
+			for line := range panel.ScaleLines {
+				g.load(word, v, at(r3, line*panel.LineBytes))
+				g.do(and, v, v, lowest)
+				g.shift(v, v, line)
+				g.do(xor, both, both, v)
+			}
+			g.shift(v, both, 16)
+			g.store(word, at(r1, 0), v)
+			g.do(and, both, both, upper)
+			g.store(word, at(r2, 0), both)
+		})
+	})
 }

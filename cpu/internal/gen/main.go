@@ -59,7 +59,6 @@ func generate() (map[string][]byte, error) {
 		case level.extends == "":
 			fmt.Fprintf(&l.members, "s.OnePassRows = %d\n", g.onePassRows())
 			g.product(panel.F32)
-			g.product(panel.F16)
 			g.vectorKernels()
 			g.conversionKernels()
 			g.integerKernels()
@@ -77,6 +76,7 @@ func generate() (map[string][]byte, error) {
 }
 
 func (g *generator) integerKernels() {
+	g.product(panel.Pairs)
 	g.product(panel.I16)
 	g.levels(panel.Q8Short)
 	for f := panel.Q8; f < panel.Formats; f++ {

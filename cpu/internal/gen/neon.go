@@ -169,7 +169,7 @@ func (m *neon) tileRows(panel.Format) int { return 6 }
 
 func (m *neon) beginProduct(f panel.Format) {
 	switch {
-	case f == panel.I16: // a shuffle that puts the first of each pair in the low half
+	case f.HasPairs(): // a shuffle that puts the first of each pair in the low half
 		m.vector(neonHelper, 0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a)
 	case f == panel.Q8:
 		m.constant(neonHelper, 0x80808080)
@@ -179,13 +179,9 @@ func (m *neon) beginProduct(f panel.Format) {
 }
 
 func (m *neon) weights(f panel.Format, dst vec, a mem, high bool) {
-	if f == panel.F16 {
-		m.load(f16, dst, a)
-		return
-	}
 	m.load(word, dst, a)
 	switch {
-	case f == panel.I16:
+	case f.HasPairs():
 		m.emit("VTBL V%d.B16, [V%d.B16], V%[2]d.B16", neonHelper, dst)
 	case f == panel.Q8:
 		m.do(xor, dst, dst, neonHelper)
@@ -209,9 +205,9 @@ func (m *neon) input(dst vec, a mem) { m.emit("FMOVS %s, F%d", m.m(a), dst) }
 
 func (m *neon) accumulate(f panel.Format, sums, weights, input vec, _ bool) {
 	switch f {
-	case panel.F32, panel.F16:
+	case panel.F32:
 		m.word(instruction{"fmla.s[0]", 0x4f801000}, sums, weights, input)
-	case panel.I16:
+	case panel.Pairs, panel.I16:
 		m.word(instruction{"smlal.h[0]", 0x0f402000}, sums, weights, input)
 		m.word(instruction{"smlal2.h[1]", 0x4f502000}, sums, weights, input)
 	default:

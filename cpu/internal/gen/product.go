@@ -20,10 +20,10 @@ const (
 	rX      // walks the first row's inputs
 	rCount
 	rX4      // walks the fifth row's inputs
-	rStride  // between rows of input, or in an integer format between planes
+	rStride  // between rows of input, or from I16 on between planes
 	rStride3 // three times that
 
-	rScales = rX4 // integer formats reach every row from rX
+	rScales = rX4 // formats with scales reach every row from rX
 )
 
 // vInput is low because NEON multiplies 16-bit lanes only by elements of the first 16 registers.
@@ -102,8 +102,8 @@ func (t *tile) allColumns() {
 	t.set(rColumn, 0)
 	t.label(top)
 	switch t.format {
-	case panel.F32, panel.F16:
-		t.floats()
+	case panel.F32, panel.Pairs:
+		t.plain()
 	case panel.I16:
 		t.pairs()
 	default:
@@ -173,9 +173,6 @@ func (t *tile) step(input int, high, first bool) {
 
 func (t *tile) loadLine(high bool) {
 	size := 4 * t.lanes()
-	if t.format == panel.F16 {
-		size /= 2
-	}
 	for i, w := range t.weights {
 		t.machine.weights(t.format, w, at(rW, i*size), high)
 	}
@@ -200,9 +197,11 @@ func (t *tile) fetch(planes, bytes int) {
 	t.address(rAhead, mem{base: rAhead, index: rPace, scale: bytes / 64})
 }
 
-func (t *tile) floats() {
-	size := t.format.Bytes(1) / panel.Width
-	t.eachFloatSum(func(v vec, m mem) { t.load(word, v, m) })
+// plain is for formats without scales, whose sums stay in registers throughout.
+func (t *tile) plain() {
+	const size = 4
+	perLine := 2 / t.format.Lines(2)
+	t.eachPlainSum(func(v vec, m mem) { t.load(word, v, m) })
 	t.rewind(size)
 	walkers := []gpr{rX}
 	if len(t.sums) > 4 {
@@ -211,22 +210,22 @@ func (t *tile) floats() {
 	}
 	step := t.macro(rW, walkers, func() { t.step(0, false, false) })
 	for _, steps := range []int{4, 1} {
-		t.loop(rCount, steps, func() {
+		t.loop(rCount, steps*perLine, func() {
 			for i := range steps {
-				step(t.format.Bytes(i), 4*i)
+				step(i*panel.LineBytes, 4*i)
 			}
 			if steps > 1 {
 				t.fetch(1, steps*t.channels()*size)
 			}
-			t.advance(t.format.Bytes(steps), rW)
+			t.advance(steps*panel.LineBytes, rW)
 			t.advance(4*steps, walkers...)
 		})
 	}
-	t.eachFloatSum(func(v vec, m mem) { t.store(word, m, v) })
+	t.eachPlainSum(func(v vec, m mem) { t.store(word, m, v) })
 }
 
-// eachFloatSum visits the registers of sums with their places in memory. It spoils the walk's registers.
-func (t *tile) eachFloatSum(visit func(vec, mem)) {
+// eachPlainSum visits the registers of sums with their places in memory. It spoils the walk's registers.
+func (t *tile) eachPlainSum(visit func(vec, mem)) {
 	t.field(rCount, rProduct, "Product_SumStride")
 	t.address(rW, mem{base: rSums, index: rColumn, scale: 4})
 	for _, sums := range t.sums {

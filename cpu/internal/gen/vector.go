@@ -76,6 +76,14 @@ func (g *generator) vectorKernels() {
 		g.do(mul, x, x, scale)
 		g.do(mul, x, x, y)
 	})
+	g.combine("ScaleInts", "scale float32", func(element) {
+		g.convert(toFloat, x, x)
+		g.do(mul, x, x, scale)
+	})
+	g.combine("ScaleIntsBy", "y []float32", func(element) {
+		g.convert(toFloat, x, x)
+		g.do(mul, x, x, y)
+	})
 	g.combine("AddScaled", "scale float32", addTo(scale))
 	g.combine("MulAdd", "y []float32", addTo(y))
 	g.combine("Gate", "y []float32", func(element) { g.gate(x, y) })

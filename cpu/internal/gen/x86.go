@@ -190,8 +190,6 @@ func (m *x86) beginProduct(f panel.Format) {
 
 func (m *x86) weights(f panel.Format, dst vec, a mem, high bool) {
 	switch {
-	case f == panel.F16:
-		m.load(f16, dst, a)
 	case f < panel.Q4:
 		m.load(word, dst, a)
 	case high:
@@ -214,11 +212,11 @@ func (m *x86) input(dst vec, a mem) { m.load(single, dst, a) }
 
 func (m *x86) accumulate(f panel.Format, sums, weights, input vec, first bool) {
 	switch t := m.temp(); {
-	case f < panel.I16:
+	case f == panel.F32:
 		m.do(addProduct, sums, weights, input)
 	case m.vnni:
 		m.dot(f, sums, weights, input)
-	case f == panel.I16:
+	case f.HasPairs():
 		m.three("VPMADDWD", t, weights, input)
 		m.do(addInt, sums, sums, t)
 	case f == panel.Q8:
@@ -240,7 +238,7 @@ func (m *x86) accumulate(f panel.Format, sums, weights, input vec, first bool) {
 // dot spells out AVX-VNNI's bytes, since Go's assembler knows only the encoding that needs AVX-512.
 func (m *x86) dot(f panel.Format, sums, weights, input vec) {
 	name, opcode := "VPDPBUSD", vec(0x50)
-	if f == panel.I16 {
+	if f.HasPairs() {
 		name, opcode = "VPDPWSSD", 0x52
 	}
 	if m.wide() {

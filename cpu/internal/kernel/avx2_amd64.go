@@ -12,10 +12,10 @@ func newAVX2() *Set {
 	s.OnePassRows = 2
 	s.TileRows[panel.F32] = 6
 	s.Multiply[panel.F32] = multiplyF32AVX2
-	s.TileRows[panel.F16] = 6
-	s.Multiply[panel.F16] = multiplyF16AVX2
 	s.Scale = scaleAVX2
 	s.ScaleBy = scaleByAVX2
+	s.ScaleInts = scaleIntsAVX2
+	s.ScaleIntsBy = scaleIntsByAVX2
 	s.AddScaled = addScaledAVX2
 	s.MulAdd = mulAddAVX2
 	s.Gate = gateAVX2
@@ -35,6 +35,9 @@ func newAVX2() *Set {
 	s.FromF16 = fromF16AVX2
 	s.FromBF16 = fromBF16AVX2
 	s.Levels[panel.Q4] = levelsQ4AVX2
+	s.SlotScales = slotScalesAVX2
+	s.TileRows[panel.Pairs] = 6
+	s.Multiply[panel.Pairs] = multiplyPairsAVX2
 	s.TileRows[panel.I16] = 6
 	s.Multiply[panel.I16] = multiplyI16AVX2
 	s.Levels[panel.Q8Short] = levelsQ8ShortAVX2
@@ -69,13 +72,16 @@ func newAVX2() *Set {
 func multiplyF32AVX2(p *Product)
 
 //go:noescape
-func multiplyF16AVX2(p *Product)
-
-//go:noescape
 func scaleAVX2(dst []float32, x []float32, scale float32)
 
 //go:noescape
 func scaleByAVX2(dst []float32, x []float32, y []float32, scale float32)
+
+//go:noescape
+func scaleIntsAVX2(dst []float32, x []float32, scale float32)
+
+//go:noescape
+func scaleIntsByAVX2(dst []float32, x []float32, y []float32)
 
 //go:noescape
 func addScaledAVX2(dst []float32, x []float32, scale float32)
@@ -133,6 +139,12 @@ func fromBF16AVX2(dst []float32, x []uint16)
 
 //go:noescape
 func levelsQ4AVX2(levels []byte, scales []float32, x []float32)
+
+//go:noescape
+func slotScalesAVX2(keys []float32, values []float32, x []byte)
+
+//go:noescape
+func multiplyPairsAVX2(p *Product)
 
 //go:noescape
 func multiplyI16AVX2(p *Product)

@@ -12,10 +12,10 @@ func newAVX512() *Set {
 	s.OnePassRows = 8
 	s.TileRows[panel.F32] = 8
 	s.Multiply[panel.F32] = multiplyF32AVX512
-	s.TileRows[panel.F16] = 8
-	s.Multiply[panel.F16] = multiplyF16AVX512
 	s.Scale = scaleAVX512
 	s.ScaleBy = scaleByAVX512
+	s.ScaleInts = scaleIntsAVX512
+	s.ScaleIntsBy = scaleIntsByAVX512
 	s.AddScaled = addScaledAVX512
 	s.MulAdd = mulAddAVX512
 	s.Gate = gateAVX512
@@ -35,6 +35,9 @@ func newAVX512() *Set {
 	s.FromF16 = fromF16AVX512
 	s.FromBF16 = fromBF16AVX512
 	s.Levels[panel.Q4] = levelsQ4AVX512
+	s.SlotScales = slotScalesAVX512
+	s.TileRows[panel.Pairs] = 8
+	s.Multiply[panel.Pairs] = multiplyPairsAVX512
 	s.TileRows[panel.I16] = 8
 	s.Multiply[panel.I16] = multiplyI16AVX512
 	s.Levels[panel.Q8Short] = levelsQ8ShortAVX512
@@ -69,13 +72,16 @@ func newAVX512() *Set {
 func multiplyF32AVX512(p *Product)
 
 //go:noescape
-func multiplyF16AVX512(p *Product)
-
-//go:noescape
 func scaleAVX512(dst []float32, x []float32, scale float32)
 
 //go:noescape
 func scaleByAVX512(dst []float32, x []float32, y []float32, scale float32)
+
+//go:noescape
+func scaleIntsAVX512(dst []float32, x []float32, scale float32)
+
+//go:noescape
+func scaleIntsByAVX512(dst []float32, x []float32, y []float32)
 
 //go:noescape
 func addScaledAVX512(dst []float32, x []float32, scale float32)
@@ -133,6 +139,12 @@ func fromBF16AVX512(dst []float32, x []uint16)
 
 //go:noescape
 func levelsQ4AVX512(levels []byte, scales []float32, x []float32)
+
+//go:noescape
+func slotScalesAVX512(keys []float32, values []float32, x []byte)
+
+//go:noescape
+func multiplyPairsAVX512(p *Product)
 
 //go:noescape
 func multiplyI16AVX512(p *Product)

@@ -9,6 +9,8 @@ import "github.com/specdec/specdec/cpu/internal/panel"
 func newAVX512VNNI() *Set {
 	s := newAVX512()
 	s.Name = "avx512vnni"
+	s.TileRows[panel.Pairs] = 8
+	s.Multiply[panel.Pairs] = multiplyPairsAVX512VNNI
 	s.TileRows[panel.I16] = 8
 	s.Multiply[panel.I16] = multiplyI16AVX512VNNI
 	s.Levels[panel.Q8Short] = levelsQ8ShortAVX512VNNI
@@ -36,6 +38,9 @@ func newAVX512VNNI() *Set {
 	s.Quantize[panel.Q6Min] = quantizeQ6MinAVX512VNNI
 	return s
 }
+
+//go:noescape
+func multiplyPairsAVX512VNNI(p *Product)
 
 //go:noescape
 func multiplyI16AVX512VNNI(p *Product)

@@ -9,6 +9,8 @@ import "github.com/specdec/specdec/cpu/internal/panel"
 func newAVXVNNI() *Set {
 	s := newAVX2()
 	s.Name = "avxvnni"
+	s.TileRows[panel.Pairs] = 6
+	s.Multiply[panel.Pairs] = multiplyPairsAVXVNNI
 	s.TileRows[panel.I16] = 6
 	s.Multiply[panel.I16] = multiplyI16AVXVNNI
 	s.Levels[panel.Q8Short] = levelsQ8ShortAVXVNNI
@@ -36,6 +38,9 @@ func newAVXVNNI() *Set {
 	s.Quantize[panel.Q6Min] = quantizeQ6MinAVXVNNI
 	return s
 }
+
+//go:noescape
+func multiplyPairsAVXVNNI(p *Product)
 
 //go:noescape
 func multiplyI16AVXVNNI(p *Product)

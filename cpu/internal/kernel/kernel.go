@@ -16,9 +16,9 @@ type Product struct {
 	panel.Panel
 	Sums   []float32 // panel.Width for each row
 	Inputs []byte
-	// Strides are in bytes. Integer formats ignore them: their sums are dense, and their inputs Format.InputBytes apart.
+	// Strides are in bytes. Formats from I16 on ignore them: their sums are dense, and their inputs Format.InputBytes apart.
 	SumStride, InputStride int
-	// Depth is at least 1, and for integer formats whole blocks, up to a slab.
+	// Depth is at least 1, even for Pairs, and from I16 on whole blocks, up to a slab.
 	Rows, Depth int
 	// The kernel prefetches from Ahead.
 	Ahead uintptr
@@ -58,14 +58,19 @@ type Set struct {
 	Scale     func(dst, x []float32, scale float32)
 	ScaleBy   func(dst, x, y []float32, scale float32) // dst = x·scale·y
 	AddScaled func(dst, x []float32, scale float32)    // dst += x·scale
-	MulAdd    func(dst, x, y []float32)                // dst += x·y
-	Gate      func(dst, x, y []float32)                // dst = x·sigmoid(y)
-	Rotate    func(x, y, cos, sin []float32)
-	Cap       func(dst, x []float32, scale float32) // dst = scale·tanh(x/scale)
+	// These take the bits of x as int32, and multiply them by scale or by y.
+	ScaleInts   func(dst, x []float32, scale float32)
+	ScaleIntsBy func(dst, x, y []float32)
+	MulAdd      func(dst, x, y []float32) // dst += x·y
+	Gate        func(dst, x, y []float32) // dst = x·sigmoid(y)
+	Rotate      func(x, y, cos, sin []float32)
+	Cap         func(dst, x []float32, scale float32) // dst = scale·tanh(x/scale)
 	// Activate is backend.Activation, with x for the gate and y for the up projection.
 	Activate func(dst, x, y []float32, slope, cubic, limit, shift float32)
 	// Exp sets dst to exp((x−top)·scale), but no less than exp(panel.ExpFloor), and returns the sum.
 	Exp func(dst, x []float32, top, scale float32) float32
+	// SlotScales reads the scales that a panel of keys carries.
+	SlotScales func(keys, values []float32, x []byte)
 	// Update sets a float32 panel dst to decay·src + x·yᵀ, for y of panel.Width.
 	Update func(dst, src, x, y []float32, decay float32)
 
@@ -93,7 +98,7 @@ func (s *Set) treatQ8ShortAsQ8() {
 // Prepare turns whole blocks, up to a slab, into input for panels of a format.
 func (s *Set) Prepare(f panel.Format, dst []byte, x []float32) {
 	switch f {
-	case panel.F32, panel.F16:
+	case panel.F32:
 		copy(memory.As[float32](dst), x)
 	case panel.I16:
 		scale := s.I16Scale(x)

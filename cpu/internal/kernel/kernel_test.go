@@ -39,17 +39,19 @@ func near(t *testing.T, want, got []float32, tolerance float64, what ...any) {
 // Each vector kernel must match the portable one at every length, and write nothing past the end.
 func TestVectorsMatchPortable(t *testing.T) {
 	kernels := map[string]func(s *Set, dst, x, y []float32){
-		"Dot":       func(s *Set, dst, x, y []float32) { dst[0] = s.Dot(x, y) / 8 },
-		"Max":       func(s *Set, dst, x, _ []float32) { dst[0] = max(s.Max(x), -9) },
-		"Scale":     func(s *Set, dst, x, _ []float32) { s.Scale(dst, x, 0.3) },
-		"ScaleBy":   func(s *Set, dst, x, y []float32) { s.ScaleBy(dst, x, y, 0.3) },
-		"AddScaled": func(s *Set, dst, x, _ []float32) { s.AddScaled(dst, x, 0.3) },
-		"MulAdd":    func(s *Set, dst, x, y []float32) { s.MulAdd(dst, x, y) },
-		"Cap":       func(s *Set, dst, x, _ []float32) { s.Cap(dst, x, 0.75) },
-		"Activate":  func(s *Set, dst, x, y []float32) { s.Activate(dst, x, y, 1.7, 0.07, 0.5, 1) },
-		"Gate":      func(s *Set, dst, x, y []float32) { s.Gate(dst, x, y) },
-		"Exp":       func(s *Set, dst, x, _ []float32) { dst[len(dst)-1] = s.Exp(dst, x, 1, 0.5) / 32 },
-		"Rotate":    func(s *Set, dst, x, y []float32) { s.Rotate(dst[:len(x)], dst[len(x):], x, y) },
+		"Dot":         func(s *Set, dst, x, y []float32) { dst[0] = s.Dot(x, y) / 8 },
+		"Max":         func(s *Set, dst, x, _ []float32) { dst[0] = max(s.Max(x), -9) },
+		"Scale":       func(s *Set, dst, x, _ []float32) { s.Scale(dst, x, 0.3) },
+		"ScaleBy":     func(s *Set, dst, x, y []float32) { s.ScaleBy(dst, x, y, 0.3) },
+		"ScaleInts":   func(s *Set, dst, x, _ []float32) { s.ScaleInts(dst, x, 1e-9) },
+		"ScaleIntsBy": func(s *Set, dst, x, y []float32) { s.ScaleIntsBy(dst, x, y); scaleTo(dst, dst[:len(x)], 1e-9) },
+		"AddScaled":   func(s *Set, dst, x, _ []float32) { s.AddScaled(dst, x, 0.3) },
+		"MulAdd":      func(s *Set, dst, x, y []float32) { s.MulAdd(dst, x, y) },
+		"Cap":         func(s *Set, dst, x, _ []float32) { s.Cap(dst, x, 0.75) },
+		"Activate":    func(s *Set, dst, x, y []float32) { s.Activate(dst, x, y, 1.7, 0.07, 0.5, 1) },
+		"Gate":        func(s *Set, dst, x, y []float32) { s.Gate(dst, x, y) },
+		"Exp":         func(s *Set, dst, x, _ []float32) { dst[len(dst)-1] = s.Exp(dst, x, 1, 0.5) / 32 },
+		"Rotate":      func(s *Set, dst, x, y []float32) { s.Rotate(dst[:len(x)], dst[len(x):], x, y) },
 	}
 	eachSet(t, func(t *testing.T, s *Set, random *rand.Rand) {
 		for name, run := range kernels {

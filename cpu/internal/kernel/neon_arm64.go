@@ -12,10 +12,10 @@ func newNEON() *Set {
 	s.OnePassRows = 2
 	s.TileRows[panel.F32] = 6
 	s.Multiply[panel.F32] = multiplyF32NEON
-	s.TileRows[panel.F16] = 6
-	s.Multiply[panel.F16] = multiplyF16NEON
 	s.Scale = scaleNEON
 	s.ScaleBy = scaleByNEON
+	s.ScaleInts = scaleIntsNEON
+	s.ScaleIntsBy = scaleIntsByNEON
 	s.AddScaled = addScaledNEON
 	s.MulAdd = mulAddNEON
 	s.Gate = gateNEON
@@ -35,6 +35,9 @@ func newNEON() *Set {
 	s.FromF16 = fromF16NEON
 	s.FromBF16 = fromBF16NEON
 	s.Levels[panel.Q4] = levelsQ4NEON
+	s.SlotScales = slotScalesNEON
+	s.TileRows[panel.Pairs] = 6
+	s.Multiply[panel.Pairs] = multiplyPairsNEON
 	s.TileRows[panel.I16] = 6
 	s.Multiply[panel.I16] = multiplyI16NEON
 	s.Levels[panel.Q8Short] = levelsQ8ShortNEON
@@ -67,13 +70,16 @@ func newNEON() *Set {
 func multiplyF32NEON(p *Product)
 
 //go:noescape
-func multiplyF16NEON(p *Product)
-
-//go:noescape
 func scaleNEON(dst []float32, x []float32, scale float32)
 
 //go:noescape
 func scaleByNEON(dst []float32, x []float32, y []float32, scale float32)
+
+//go:noescape
+func scaleIntsNEON(dst []float32, x []float32, scale float32)
+
+//go:noescape
+func scaleIntsByNEON(dst []float32, x []float32, y []float32)
 
 //go:noescape
 func addScaledNEON(dst []float32, x []float32, scale float32)
@@ -131,6 +137,12 @@ func fromBF16NEON(dst []float32, x []uint16)
 
 //go:noescape
 func levelsQ4NEON(levels []byte, scales []float32, x []float32)
+
+//go:noescape
+func slotScalesNEON(keys []float32, values []float32, x []byte)
+
+//go:noescape
+func multiplyPairsNEON(p *Product)
 
 //go:noescape
 func multiplyI16NEON(p *Product)

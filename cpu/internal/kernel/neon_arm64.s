@@ -101,75 +101,83 @@ DATA constants<>+368(SB)/4, $0x00000008
 DATA constants<>+372(SB)/4, $0x00000008
 DATA constants<>+376(SB)/4, $0x00000008
 DATA constants<>+380(SB)/4, $0x00000008
-DATA constants<>+384(SB)/4, $0x05040100
-DATA constants<>+388(SB)/4, $0x0d0c0908
-DATA constants<>+392(SB)/4, $0x07060302
-DATA constants<>+396(SB)/4, $0x0f0e0b0a
-DATA constants<>+400(SB)/4, $0xc3000000
-DATA constants<>+404(SB)/4, $0xc3000000
-DATA constants<>+408(SB)/4, $0xc3000000
-DATA constants<>+412(SB)/4, $0xc3000000
-DATA constants<>+416(SB)/4, $0x42fe0000
-DATA constants<>+420(SB)/4, $0x42fe0000
-DATA constants<>+424(SB)/4, $0x42fe0000
-DATA constants<>+428(SB)/4, $0x42fe0000
-DATA constants<>+432(SB)/4, $0x3c000000
-DATA constants<>+436(SB)/4, $0x3c000000
-DATA constants<>+440(SB)/4, $0x3c000000
-DATA constants<>+444(SB)/4, $0x3c000000
-DATA constants<>+448(SB)/4, $0x3c656042
-DATA constants<>+452(SB)/4, $0x3c656042
-DATA constants<>+456(SB)/4, $0x3c656042
-DATA constants<>+460(SB)/4, $0x3c656042
-DATA constants<>+464(SB)/4, $0x00000080
-DATA constants<>+468(SB)/4, $0x00000080
-DATA constants<>+472(SB)/4, $0x00000080
-DATA constants<>+476(SB)/4, $0x00000080
-DATA constants<>+480(SB)/4, $0x80808080
-DATA constants<>+484(SB)/4, $0x80808080
-DATA constants<>+488(SB)/4, $0x80808080
-DATA constants<>+492(SB)/4, $0x80808080
-DATA constants<>+496(SB)/4, $0x7fffffff
-DATA constants<>+500(SB)/4, $0x7fffffff
-DATA constants<>+504(SB)/4, $0x7fffffff
-DATA constants<>+508(SB)/4, $0x7fffffff
-DATA constants<>+512(SB)/4, $0x21800000
-DATA constants<>+516(SB)/4, $0x21800000
-DATA constants<>+520(SB)/4, $0x21800000
-DATA constants<>+524(SB)/4, $0x21800000
-DATA constants<>+528(SB)/4, $0x3c010204
-DATA constants<>+532(SB)/4, $0x3c010204
-DATA constants<>+536(SB)/4, $0x3c010204
-DATA constants<>+540(SB)/4, $0x3c010204
-DATA constants<>+544(SB)/4, $0xcb400000
-DATA constants<>+548(SB)/4, $0xcb400000
-DATA constants<>+552(SB)/4, $0xcb400000
-DATA constants<>+556(SB)/4, $0xcb400000
-DATA constants<>+560(SB)/4, $0x0f0f0f0f
-DATA constants<>+564(SB)/4, $0x0f0f0f0f
-DATA constants<>+568(SB)/4, $0x0f0f0f0f
-DATA constants<>+572(SB)/4, $0x0f0f0f0f
-DATA constants<>+576(SB)/4, $0xfffffff8
-DATA constants<>+580(SB)/4, $0xfffffff8
-DATA constants<>+584(SB)/4, $0xfffffff8
-DATA constants<>+588(SB)/4, $0xfffffff8
-DATA constants<>+592(SB)/4, $0x10101010
-DATA constants<>+596(SB)/4, $0x10101010
-DATA constants<>+600(SB)/4, $0x10101010
-DATA constants<>+604(SB)/4, $0x10101010
-DATA constants<>+608(SB)/4, $0xfffffff0
-DATA constants<>+612(SB)/4, $0xfffffff0
-DATA constants<>+616(SB)/4, $0xfffffff0
-DATA constants<>+620(SB)/4, $0xfffffff0
-DATA constants<>+624(SB)/4, $0x30303030
-DATA constants<>+628(SB)/4, $0x30303030
-DATA constants<>+632(SB)/4, $0x30303030
-DATA constants<>+636(SB)/4, $0x30303030
-DATA constants<>+640(SB)/4, $0xffffffe0
-DATA constants<>+644(SB)/4, $0xffffffe0
-DATA constants<>+648(SB)/4, $0xffffffe0
-DATA constants<>+652(SB)/4, $0xffffffe0
-GLOBL constants<>(SB), RODATA|NOPTR, $656
+DATA constants<>+384(SB)/4, $0x00010001
+DATA constants<>+388(SB)/4, $0x00010001
+DATA constants<>+392(SB)/4, $0x00010001
+DATA constants<>+396(SB)/4, $0x00010001
+DATA constants<>+400(SB)/4, $0xffff0000
+DATA constants<>+404(SB)/4, $0xffff0000
+DATA constants<>+408(SB)/4, $0xffff0000
+DATA constants<>+412(SB)/4, $0xffff0000
+DATA constants<>+416(SB)/4, $0x05040100
+DATA constants<>+420(SB)/4, $0x0d0c0908
+DATA constants<>+424(SB)/4, $0x07060302
+DATA constants<>+428(SB)/4, $0x0f0e0b0a
+DATA constants<>+432(SB)/4, $0xc3000000
+DATA constants<>+436(SB)/4, $0xc3000000
+DATA constants<>+440(SB)/4, $0xc3000000
+DATA constants<>+444(SB)/4, $0xc3000000
+DATA constants<>+448(SB)/4, $0x42fe0000
+DATA constants<>+452(SB)/4, $0x42fe0000
+DATA constants<>+456(SB)/4, $0x42fe0000
+DATA constants<>+460(SB)/4, $0x42fe0000
+DATA constants<>+464(SB)/4, $0x3c000000
+DATA constants<>+468(SB)/4, $0x3c000000
+DATA constants<>+472(SB)/4, $0x3c000000
+DATA constants<>+476(SB)/4, $0x3c000000
+DATA constants<>+480(SB)/4, $0x3c656042
+DATA constants<>+484(SB)/4, $0x3c656042
+DATA constants<>+488(SB)/4, $0x3c656042
+DATA constants<>+492(SB)/4, $0x3c656042
+DATA constants<>+496(SB)/4, $0x00000080
+DATA constants<>+500(SB)/4, $0x00000080
+DATA constants<>+504(SB)/4, $0x00000080
+DATA constants<>+508(SB)/4, $0x00000080
+DATA constants<>+512(SB)/4, $0x80808080
+DATA constants<>+516(SB)/4, $0x80808080
+DATA constants<>+520(SB)/4, $0x80808080
+DATA constants<>+524(SB)/4, $0x80808080
+DATA constants<>+528(SB)/4, $0x7fffffff
+DATA constants<>+532(SB)/4, $0x7fffffff
+DATA constants<>+536(SB)/4, $0x7fffffff
+DATA constants<>+540(SB)/4, $0x7fffffff
+DATA constants<>+544(SB)/4, $0x21800000
+DATA constants<>+548(SB)/4, $0x21800000
+DATA constants<>+552(SB)/4, $0x21800000
+DATA constants<>+556(SB)/4, $0x21800000
+DATA constants<>+560(SB)/4, $0x3c010204
+DATA constants<>+564(SB)/4, $0x3c010204
+DATA constants<>+568(SB)/4, $0x3c010204
+DATA constants<>+572(SB)/4, $0x3c010204
+DATA constants<>+576(SB)/4, $0xcb400000
+DATA constants<>+580(SB)/4, $0xcb400000
+DATA constants<>+584(SB)/4, $0xcb400000
+DATA constants<>+588(SB)/4, $0xcb400000
+DATA constants<>+592(SB)/4, $0x0f0f0f0f
+DATA constants<>+596(SB)/4, $0x0f0f0f0f
+DATA constants<>+600(SB)/4, $0x0f0f0f0f
+DATA constants<>+604(SB)/4, $0x0f0f0f0f
+DATA constants<>+608(SB)/4, $0xfffffff8
+DATA constants<>+612(SB)/4, $0xfffffff8
+DATA constants<>+616(SB)/4, $0xfffffff8
+DATA constants<>+620(SB)/4, $0xfffffff8
+DATA constants<>+624(SB)/4, $0x10101010
+DATA constants<>+628(SB)/4, $0x10101010
+DATA constants<>+632(SB)/4, $0x10101010
+DATA constants<>+636(SB)/4, $0x10101010
+DATA constants<>+640(SB)/4, $0xfffffff0
+DATA constants<>+644(SB)/4, $0xfffffff0
+DATA constants<>+648(SB)/4, $0xfffffff0
+DATA constants<>+652(SB)/4, $0xfffffff0
+DATA constants<>+656(SB)/4, $0x30303030
+DATA constants<>+660(SB)/4, $0x30303030
+DATA constants<>+664(SB)/4, $0x30303030
+DATA constants<>+668(SB)/4, $0x30303030
+DATA constants<>+672(SB)/4, $0xffffffe0
+DATA constants<>+676(SB)/4, $0xffffffe0
+DATA constants<>+680(SB)/4, $0xffffffe0
+DATA constants<>+684(SB)/4, $0xffffffe0
+GLOBL constants<>(SB), RODATA|NOPTR, $688
 
 // func multiplyF32NEON(p *Product)
 TEXT ·multiplyF32NEON(SB), NOSPLIT, $0-8
@@ -880,731 +888,6 @@ L37:
 L32:
 	RET
 
-// func multiplyF16NEON(p *Product)
-TEXT ·multiplyF16NEON(SB), NOSPLIT, $0-8
-	MOVD p+0(FP), R1
-	MOVD Product_Sums(R1), R2
-	MOVD Product_Inputs(R1), R3
-	MOVD Product_Rows(R1), R4
-	MOVD Product_Ahead(R1), R5
-	MOVD Product_Pace(R1), R6
-	MOVD Product_InputStride(R1), R12
-	ADD R12<<1, R12, R13
-	CMP $6, R4
-	BLT L2
-L1:
-	MOVD $0, R7
-L3:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ 0(R8), F5
-	FMOVQ 16(R8), F6
-	FMOVQ 32(R8), F7
-	FMOVQ 48(R8), F8
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F9
-	FMOVQ 16(R8), F10
-	FMOVQ 32(R8), F11
-	FMOVQ 48(R8), F12
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F13
-	FMOVQ 16(R8), F14
-	FMOVQ 32(R8), F15
-	FMOVQ 48(R8), F16
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F17
-	FMOVQ 16(R8), F18
-	FMOVQ 32(R8), F19
-	FMOVQ 48(R8), F20
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F21
-	FMOVQ 16(R8), F22
-	FMOVQ 32(R8), F23
-	FMOVQ 48(R8), F24
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F25
-	FMOVQ 16(R8), F26
-	FMOVQ 32(R8), F27
-	FMOVQ 48(R8), F28
-	ADD R10<<0, R8, R8
-	MOVD (Product_Panel+8)(R1), R8
-	ADD R7<<1, R8, R8
-	ADD $0, R3, R9
-	MOVD Product_Depth(R1), R10
-	ADD R12<<2, R9, R11
-#define STEP6(w, x) \
-	FMOVD (0+w)(R8), F1; \
-	WORD $0x0e217821 /* fcvtl v1, v1 */; \
-	FMOVD (8+w)(R8), F2; \
-	WORD $0x0e217842 /* fcvtl v2, v2 */; \
-	FMOVD (16+w)(R8), F3; \
-	WORD $0x0e217863 /* fcvtl v3, v3 */; \
-	FMOVD (24+w)(R8), F4; \
-	WORD $0x0e217884 /* fcvtl v4, v4 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f801025 /* fmla.s[0] v5, v1, v0 */; \
-	WORD $0x4f801046 /* fmla.s[0] v6, v2, v0 */; \
-	WORD $0x4f801067 /* fmla.s[0] v7, v3, v0 */; \
-	WORD $0x4f801088 /* fmla.s[0] v8, v4, v0 */; \
-	ADD R12<<0, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f801029 /* fmla.s[0] v9, v1, v0 */; \
-	WORD $0x4f80104a /* fmla.s[0] v10, v2, v0 */; \
-	WORD $0x4f80106b /* fmla.s[0] v11, v3, v0 */; \
-	WORD $0x4f80108c /* fmla.s[0] v12, v4, v0 */; \
-	ADD R12<<1, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f80102d /* fmla.s[0] v13, v1, v0 */; \
-	WORD $0x4f80104e /* fmla.s[0] v14, v2, v0 */; \
-	WORD $0x4f80106f /* fmla.s[0] v15, v3, v0 */; \
-	WORD $0x4f801090 /* fmla.s[0] v16, v4, v0 */; \
-	ADD R13<<0, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f801031 /* fmla.s[0] v17, v1, v0 */; \
-	WORD $0x4f801052 /* fmla.s[0] v18, v2, v0 */; \
-	WORD $0x4f801073 /* fmla.s[0] v19, v3, v0 */; \
-	WORD $0x4f801094 /* fmla.s[0] v20, v4, v0 */; \
-	FMOVS (0+x)(R11), F0; \
-	WORD $0x4f801035 /* fmla.s[0] v21, v1, v0 */; \
-	WORD $0x4f801056 /* fmla.s[0] v22, v2, v0 */; \
-	WORD $0x4f801077 /* fmla.s[0] v23, v3, v0 */; \
-	WORD $0x4f801098 /* fmla.s[0] v24, v4, v0 */; \
-	ADD R12<<0, R11, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f801039 /* fmla.s[0] v25, v1, v0 */; \
-	WORD $0x4f80105a /* fmla.s[0] v26, v2, v0 */; \
-	WORD $0x4f80107b /* fmla.s[0] v27, v3, v0 */; \
-	WORD $0x4f80109c /* fmla.s[0] v28, v4, v0 */; \
-
-	CMP $4, R10
-	BLT L5
-L4:
-	STEP6(0, 0)
-	STEP6(64, 4)
-	STEP6(128, 8)
-	STEP6(192, 12)
-	PRFM 0(R5), PLDL2KEEP
-	PRFM 64(R5), PLDL2KEEP
-	ADD R6<<1, R5, R5
-	ADD $256, R8, R8
-	ADD $16, R9, R9
-	ADD $16, R11, R11
-	ADD $-4, R10, R10
-	CMP $4, R10
-	BGE L4
-L5:
-	CMP $1, R10
-	BLT L7
-L6:
-	STEP6(0, 0)
-	ADD $64, R8, R8
-	ADD $4, R9, R9
-	ADD $4, R11, R11
-	ADD $-1, R10, R10
-	CMP $1, R10
-	BGE L6
-L7:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ F5, 0(R8)
-	FMOVQ F6, 16(R8)
-	FMOVQ F7, 32(R8)
-	FMOVQ F8, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F9, 0(R8)
-	FMOVQ F10, 16(R8)
-	FMOVQ F11, 32(R8)
-	FMOVQ F12, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F13, 0(R8)
-	FMOVQ F14, 16(R8)
-	FMOVQ F15, 32(R8)
-	FMOVQ F16, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F17, 0(R8)
-	FMOVQ F18, 16(R8)
-	FMOVQ F19, 32(R8)
-	FMOVQ F20, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F21, 0(R8)
-	FMOVQ F22, 16(R8)
-	FMOVQ F23, 32(R8)
-	FMOVQ F24, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F25, 0(R8)
-	FMOVQ F26, 16(R8)
-	FMOVQ F27, 32(R8)
-	FMOVQ F28, 48(R8)
-	ADD R10<<0, R8, R8
-	ADD $16, R7, R7
-	CMP $32, R7
-	BLT L3
-	MOVD Product_SumStride(R1), R10
-	ADD R10<<1, R2, R2
-	ADD R12<<1, R3, R3
-	ADD R10<<1, R2, R2
-	ADD R12<<1, R3, R3
-	ADD R10<<1, R2, R2
-	ADD R12<<1, R3, R3
-	ADD $-6, R4, R4
-	CMP $6, R4
-	BGE L1
-L2:
-	MOVD (Product_Pace+Pace_Rest)(R1), R6
-	CMP $1, R4
-	BNE L8
-	MOVD $0, R7
-L9:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ 0(R8), F9
-	FMOVQ 16(R8), F10
-	FMOVQ 32(R8), F11
-	FMOVQ 48(R8), F12
-	FMOVQ 64(R8), F13
-	FMOVQ 80(R8), F14
-	FMOVQ 96(R8), F15
-	FMOVQ 112(R8), F16
-	ADD R10<<0, R8, R8
-	MOVD (Product_Panel+8)(R1), R8
-	ADD R7<<1, R8, R8
-	ADD $0, R3, R9
-	MOVD Product_Depth(R1), R10
-#define STEP7(w, x) \
-	FMOVD (0+w)(R8), F1; \
-	WORD $0x0e217821 /* fcvtl v1, v1 */; \
-	FMOVD (8+w)(R8), F2; \
-	WORD $0x0e217842 /* fcvtl v2, v2 */; \
-	FMOVD (16+w)(R8), F3; \
-	WORD $0x0e217863 /* fcvtl v3, v3 */; \
-	FMOVD (24+w)(R8), F4; \
-	WORD $0x0e217884 /* fcvtl v4, v4 */; \
-	FMOVD (32+w)(R8), F5; \
-	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
-	FMOVD (40+w)(R8), F6; \
-	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
-	FMOVD (48+w)(R8), F7; \
-	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
-	FMOVD (56+w)(R8), F8; \
-	WORD $0x0e217908 /* fcvtl v8, v8 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f801029 /* fmla.s[0] v9, v1, v0 */; \
-	WORD $0x4f80104a /* fmla.s[0] v10, v2, v0 */; \
-	WORD $0x4f80106b /* fmla.s[0] v11, v3, v0 */; \
-	WORD $0x4f80108c /* fmla.s[0] v12, v4, v0 */; \
-	WORD $0x4f8010ad /* fmla.s[0] v13, v5, v0 */; \
-	WORD $0x4f8010ce /* fmla.s[0] v14, v6, v0 */; \
-	WORD $0x4f8010ef /* fmla.s[0] v15, v7, v0 */; \
-	WORD $0x4f801110 /* fmla.s[0] v16, v8, v0 */; \
-
-	CMP $4, R10
-	BLT L11
-L10:
-	STEP7(0, 0)
-	STEP7(64, 4)
-	STEP7(128, 8)
-	STEP7(192, 12)
-	PRFM 0(R5), PLDL2KEEP
-	PRFM 64(R5), PLDL2KEEP
-	PRFM 128(R5), PLDL2KEEP
-	PRFM 192(R5), PLDL2KEEP
-	ADD R6<<2, R5, R5
-	ADD $256, R8, R8
-	ADD $16, R9, R9
-	ADD $-4, R10, R10
-	CMP $4, R10
-	BGE L10
-L11:
-	CMP $1, R10
-	BLT L13
-L12:
-	STEP7(0, 0)
-	ADD $64, R8, R8
-	ADD $4, R9, R9
-	ADD $-1, R10, R10
-	CMP $1, R10
-	BGE L12
-L13:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ F9, 0(R8)
-	FMOVQ F10, 16(R8)
-	FMOVQ F11, 32(R8)
-	FMOVQ F12, 48(R8)
-	FMOVQ F13, 64(R8)
-	FMOVQ F14, 80(R8)
-	FMOVQ F15, 96(R8)
-	FMOVQ F16, 112(R8)
-	ADD R10<<0, R8, R8
-	RET
-L8:
-	CMP $2, R4
-	BNE L14
-	MOVD $0, R7
-L15:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ 0(R8), F9
-	FMOVQ 16(R8), F10
-	FMOVQ 32(R8), F11
-	FMOVQ 48(R8), F12
-	FMOVQ 64(R8), F13
-	FMOVQ 80(R8), F14
-	FMOVQ 96(R8), F15
-	FMOVQ 112(R8), F16
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F17
-	FMOVQ 16(R8), F18
-	FMOVQ 32(R8), F19
-	FMOVQ 48(R8), F20
-	FMOVQ 64(R8), F21
-	FMOVQ 80(R8), F22
-	FMOVQ 96(R8), F23
-	FMOVQ 112(R8), F24
-	ADD R10<<0, R8, R8
-	MOVD (Product_Panel+8)(R1), R8
-	ADD R7<<1, R8, R8
-	ADD $0, R3, R9
-	MOVD Product_Depth(R1), R10
-#define STEP8(w, x) \
-	FMOVD (0+w)(R8), F1; \
-	WORD $0x0e217821 /* fcvtl v1, v1 */; \
-	FMOVD (8+w)(R8), F2; \
-	WORD $0x0e217842 /* fcvtl v2, v2 */; \
-	FMOVD (16+w)(R8), F3; \
-	WORD $0x0e217863 /* fcvtl v3, v3 */; \
-	FMOVD (24+w)(R8), F4; \
-	WORD $0x0e217884 /* fcvtl v4, v4 */; \
-	FMOVD (32+w)(R8), F5; \
-	WORD $0x0e2178a5 /* fcvtl v5, v5 */; \
-	FMOVD (40+w)(R8), F6; \
-	WORD $0x0e2178c6 /* fcvtl v6, v6 */; \
-	FMOVD (48+w)(R8), F7; \
-	WORD $0x0e2178e7 /* fcvtl v7, v7 */; \
-	FMOVD (56+w)(R8), F8; \
-	WORD $0x0e217908 /* fcvtl v8, v8 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f801029 /* fmla.s[0] v9, v1, v0 */; \
-	WORD $0x4f80104a /* fmla.s[0] v10, v2, v0 */; \
-	WORD $0x4f80106b /* fmla.s[0] v11, v3, v0 */; \
-	WORD $0x4f80108c /* fmla.s[0] v12, v4, v0 */; \
-	WORD $0x4f8010ad /* fmla.s[0] v13, v5, v0 */; \
-	WORD $0x4f8010ce /* fmla.s[0] v14, v6, v0 */; \
-	WORD $0x4f8010ef /* fmla.s[0] v15, v7, v0 */; \
-	WORD $0x4f801110 /* fmla.s[0] v16, v8, v0 */; \
-	ADD R12<<0, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f801031 /* fmla.s[0] v17, v1, v0 */; \
-	WORD $0x4f801052 /* fmla.s[0] v18, v2, v0 */; \
-	WORD $0x4f801073 /* fmla.s[0] v19, v3, v0 */; \
-	WORD $0x4f801094 /* fmla.s[0] v20, v4, v0 */; \
-	WORD $0x4f8010b5 /* fmla.s[0] v21, v5, v0 */; \
-	WORD $0x4f8010d6 /* fmla.s[0] v22, v6, v0 */; \
-	WORD $0x4f8010f7 /* fmla.s[0] v23, v7, v0 */; \
-	WORD $0x4f801118 /* fmla.s[0] v24, v8, v0 */; \
-
-	CMP $4, R10
-	BLT L17
-L16:
-	STEP8(0, 0)
-	STEP8(64, 4)
-	STEP8(128, 8)
-	STEP8(192, 12)
-	PRFM 0(R5), PLDL2KEEP
-	PRFM 64(R5), PLDL2KEEP
-	PRFM 128(R5), PLDL2KEEP
-	PRFM 192(R5), PLDL2KEEP
-	ADD R6<<2, R5, R5
-	ADD $256, R8, R8
-	ADD $16, R9, R9
-	ADD $-4, R10, R10
-	CMP $4, R10
-	BGE L16
-L17:
-	CMP $1, R10
-	BLT L19
-L18:
-	STEP8(0, 0)
-	ADD $64, R8, R8
-	ADD $4, R9, R9
-	ADD $-1, R10, R10
-	CMP $1, R10
-	BGE L18
-L19:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ F9, 0(R8)
-	FMOVQ F10, 16(R8)
-	FMOVQ F11, 32(R8)
-	FMOVQ F12, 48(R8)
-	FMOVQ F13, 64(R8)
-	FMOVQ F14, 80(R8)
-	FMOVQ F15, 96(R8)
-	FMOVQ F16, 112(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F17, 0(R8)
-	FMOVQ F18, 16(R8)
-	FMOVQ F19, 32(R8)
-	FMOVQ F20, 48(R8)
-	FMOVQ F21, 64(R8)
-	FMOVQ F22, 80(R8)
-	FMOVQ F23, 96(R8)
-	FMOVQ F24, 112(R8)
-	ADD R10<<0, R8, R8
-	RET
-L14:
-	CMP $3, R4
-	BNE L20
-	MOVD $0, R7
-L21:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ 0(R8), F5
-	FMOVQ 16(R8), F6
-	FMOVQ 32(R8), F7
-	FMOVQ 48(R8), F8
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F9
-	FMOVQ 16(R8), F10
-	FMOVQ 32(R8), F11
-	FMOVQ 48(R8), F12
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F13
-	FMOVQ 16(R8), F14
-	FMOVQ 32(R8), F15
-	FMOVQ 48(R8), F16
-	ADD R10<<0, R8, R8
-	MOVD (Product_Panel+8)(R1), R8
-	ADD R7<<1, R8, R8
-	ADD $0, R3, R9
-	MOVD Product_Depth(R1), R10
-#define STEP9(w, x) \
-	FMOVD (0+w)(R8), F1; \
-	WORD $0x0e217821 /* fcvtl v1, v1 */; \
-	FMOVD (8+w)(R8), F2; \
-	WORD $0x0e217842 /* fcvtl v2, v2 */; \
-	FMOVD (16+w)(R8), F3; \
-	WORD $0x0e217863 /* fcvtl v3, v3 */; \
-	FMOVD (24+w)(R8), F4; \
-	WORD $0x0e217884 /* fcvtl v4, v4 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f801025 /* fmla.s[0] v5, v1, v0 */; \
-	WORD $0x4f801046 /* fmla.s[0] v6, v2, v0 */; \
-	WORD $0x4f801067 /* fmla.s[0] v7, v3, v0 */; \
-	WORD $0x4f801088 /* fmla.s[0] v8, v4, v0 */; \
-	ADD R12<<0, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f801029 /* fmla.s[0] v9, v1, v0 */; \
-	WORD $0x4f80104a /* fmla.s[0] v10, v2, v0 */; \
-	WORD $0x4f80106b /* fmla.s[0] v11, v3, v0 */; \
-	WORD $0x4f80108c /* fmla.s[0] v12, v4, v0 */; \
-	ADD R12<<1, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f80102d /* fmla.s[0] v13, v1, v0 */; \
-	WORD $0x4f80104e /* fmla.s[0] v14, v2, v0 */; \
-	WORD $0x4f80106f /* fmla.s[0] v15, v3, v0 */; \
-	WORD $0x4f801090 /* fmla.s[0] v16, v4, v0 */; \
-
-	CMP $4, R10
-	BLT L23
-L22:
-	STEP9(0, 0)
-	STEP9(64, 4)
-	STEP9(128, 8)
-	STEP9(192, 12)
-	PRFM 0(R5), PLDL2KEEP
-	PRFM 64(R5), PLDL2KEEP
-	ADD R6<<1, R5, R5
-	ADD $256, R8, R8
-	ADD $16, R9, R9
-	ADD $-4, R10, R10
-	CMP $4, R10
-	BGE L22
-L23:
-	CMP $1, R10
-	BLT L25
-L24:
-	STEP9(0, 0)
-	ADD $64, R8, R8
-	ADD $4, R9, R9
-	ADD $-1, R10, R10
-	CMP $1, R10
-	BGE L24
-L25:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ F5, 0(R8)
-	FMOVQ F6, 16(R8)
-	FMOVQ F7, 32(R8)
-	FMOVQ F8, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F9, 0(R8)
-	FMOVQ F10, 16(R8)
-	FMOVQ F11, 32(R8)
-	FMOVQ F12, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F13, 0(R8)
-	FMOVQ F14, 16(R8)
-	FMOVQ F15, 32(R8)
-	FMOVQ F16, 48(R8)
-	ADD R10<<0, R8, R8
-	ADD $16, R7, R7
-	CMP $32, R7
-	BLT L21
-	RET
-L20:
-	CMP $4, R4
-	BNE L26
-	MOVD $0, R7
-L27:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ 0(R8), F5
-	FMOVQ 16(R8), F6
-	FMOVQ 32(R8), F7
-	FMOVQ 48(R8), F8
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F9
-	FMOVQ 16(R8), F10
-	FMOVQ 32(R8), F11
-	FMOVQ 48(R8), F12
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F13
-	FMOVQ 16(R8), F14
-	FMOVQ 32(R8), F15
-	FMOVQ 48(R8), F16
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F17
-	FMOVQ 16(R8), F18
-	FMOVQ 32(R8), F19
-	FMOVQ 48(R8), F20
-	ADD R10<<0, R8, R8
-	MOVD (Product_Panel+8)(R1), R8
-	ADD R7<<1, R8, R8
-	ADD $0, R3, R9
-	MOVD Product_Depth(R1), R10
-#define STEP10(w, x) \
-	FMOVD (0+w)(R8), F1; \
-	WORD $0x0e217821 /* fcvtl v1, v1 */; \
-	FMOVD (8+w)(R8), F2; \
-	WORD $0x0e217842 /* fcvtl v2, v2 */; \
-	FMOVD (16+w)(R8), F3; \
-	WORD $0x0e217863 /* fcvtl v3, v3 */; \
-	FMOVD (24+w)(R8), F4; \
-	WORD $0x0e217884 /* fcvtl v4, v4 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f801025 /* fmla.s[0] v5, v1, v0 */; \
-	WORD $0x4f801046 /* fmla.s[0] v6, v2, v0 */; \
-	WORD $0x4f801067 /* fmla.s[0] v7, v3, v0 */; \
-	WORD $0x4f801088 /* fmla.s[0] v8, v4, v0 */; \
-	ADD R12<<0, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f801029 /* fmla.s[0] v9, v1, v0 */; \
-	WORD $0x4f80104a /* fmla.s[0] v10, v2, v0 */; \
-	WORD $0x4f80106b /* fmla.s[0] v11, v3, v0 */; \
-	WORD $0x4f80108c /* fmla.s[0] v12, v4, v0 */; \
-	ADD R12<<1, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f80102d /* fmla.s[0] v13, v1, v0 */; \
-	WORD $0x4f80104e /* fmla.s[0] v14, v2, v0 */; \
-	WORD $0x4f80106f /* fmla.s[0] v15, v3, v0 */; \
-	WORD $0x4f801090 /* fmla.s[0] v16, v4, v0 */; \
-	ADD R13<<0, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f801031 /* fmla.s[0] v17, v1, v0 */; \
-	WORD $0x4f801052 /* fmla.s[0] v18, v2, v0 */; \
-	WORD $0x4f801073 /* fmla.s[0] v19, v3, v0 */; \
-	WORD $0x4f801094 /* fmla.s[0] v20, v4, v0 */; \
-
-	CMP $4, R10
-	BLT L29
-L28:
-	STEP10(0, 0)
-	STEP10(64, 4)
-	STEP10(128, 8)
-	STEP10(192, 12)
-	PRFM 0(R5), PLDL2KEEP
-	PRFM 64(R5), PLDL2KEEP
-	ADD R6<<1, R5, R5
-	ADD $256, R8, R8
-	ADD $16, R9, R9
-	ADD $-4, R10, R10
-	CMP $4, R10
-	BGE L28
-L29:
-	CMP $1, R10
-	BLT L31
-L30:
-	STEP10(0, 0)
-	ADD $64, R8, R8
-	ADD $4, R9, R9
-	ADD $-1, R10, R10
-	CMP $1, R10
-	BGE L30
-L31:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ F5, 0(R8)
-	FMOVQ F6, 16(R8)
-	FMOVQ F7, 32(R8)
-	FMOVQ F8, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F9, 0(R8)
-	FMOVQ F10, 16(R8)
-	FMOVQ F11, 32(R8)
-	FMOVQ F12, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F13, 0(R8)
-	FMOVQ F14, 16(R8)
-	FMOVQ F15, 32(R8)
-	FMOVQ F16, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F17, 0(R8)
-	FMOVQ F18, 16(R8)
-	FMOVQ F19, 32(R8)
-	FMOVQ F20, 48(R8)
-	ADD R10<<0, R8, R8
-	ADD $16, R7, R7
-	CMP $32, R7
-	BLT L27
-	RET
-L26:
-	CMP $5, R4
-	BNE L32
-	MOVD $0, R7
-L33:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ 0(R8), F5
-	FMOVQ 16(R8), F6
-	FMOVQ 32(R8), F7
-	FMOVQ 48(R8), F8
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F9
-	FMOVQ 16(R8), F10
-	FMOVQ 32(R8), F11
-	FMOVQ 48(R8), F12
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F13
-	FMOVQ 16(R8), F14
-	FMOVQ 32(R8), F15
-	FMOVQ 48(R8), F16
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F17
-	FMOVQ 16(R8), F18
-	FMOVQ 32(R8), F19
-	FMOVQ 48(R8), F20
-	ADD R10<<0, R8, R8
-	FMOVQ 0(R8), F21
-	FMOVQ 16(R8), F22
-	FMOVQ 32(R8), F23
-	FMOVQ 48(R8), F24
-	ADD R10<<0, R8, R8
-	MOVD (Product_Panel+8)(R1), R8
-	ADD R7<<1, R8, R8
-	ADD $0, R3, R9
-	MOVD Product_Depth(R1), R10
-	ADD R12<<2, R9, R11
-#define STEP11(w, x) \
-	FMOVD (0+w)(R8), F1; \
-	WORD $0x0e217821 /* fcvtl v1, v1 */; \
-	FMOVD (8+w)(R8), F2; \
-	WORD $0x0e217842 /* fcvtl v2, v2 */; \
-	FMOVD (16+w)(R8), F3; \
-	WORD $0x0e217863 /* fcvtl v3, v3 */; \
-	FMOVD (24+w)(R8), F4; \
-	WORD $0x0e217884 /* fcvtl v4, v4 */; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x4f801025 /* fmla.s[0] v5, v1, v0 */; \
-	WORD $0x4f801046 /* fmla.s[0] v6, v2, v0 */; \
-	WORD $0x4f801067 /* fmla.s[0] v7, v3, v0 */; \
-	WORD $0x4f801088 /* fmla.s[0] v8, v4, v0 */; \
-	ADD R12<<0, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f801029 /* fmla.s[0] v9, v1, v0 */; \
-	WORD $0x4f80104a /* fmla.s[0] v10, v2, v0 */; \
-	WORD $0x4f80106b /* fmla.s[0] v11, v3, v0 */; \
-	WORD $0x4f80108c /* fmla.s[0] v12, v4, v0 */; \
-	ADD R12<<1, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f80102d /* fmla.s[0] v13, v1, v0 */; \
-	WORD $0x4f80104e /* fmla.s[0] v14, v2, v0 */; \
-	WORD $0x4f80106f /* fmla.s[0] v15, v3, v0 */; \
-	WORD $0x4f801090 /* fmla.s[0] v16, v4, v0 */; \
-	ADD R13<<0, R9, R14; \
-	FMOVS (0+x)(R14), F0; \
-	WORD $0x4f801031 /* fmla.s[0] v17, v1, v0 */; \
-	WORD $0x4f801052 /* fmla.s[0] v18, v2, v0 */; \
-	WORD $0x4f801073 /* fmla.s[0] v19, v3, v0 */; \
-	WORD $0x4f801094 /* fmla.s[0] v20, v4, v0 */; \
-	FMOVS (0+x)(R11), F0; \
-	WORD $0x4f801035 /* fmla.s[0] v21, v1, v0 */; \
-	WORD $0x4f801056 /* fmla.s[0] v22, v2, v0 */; \
-	WORD $0x4f801077 /* fmla.s[0] v23, v3, v0 */; \
-	WORD $0x4f801098 /* fmla.s[0] v24, v4, v0 */; \
-
-	CMP $4, R10
-	BLT L35
-L34:
-	STEP11(0, 0)
-	STEP11(64, 4)
-	STEP11(128, 8)
-	STEP11(192, 12)
-	PRFM 0(R5), PLDL2KEEP
-	PRFM 64(R5), PLDL2KEEP
-	ADD R6<<1, R5, R5
-	ADD $256, R8, R8
-	ADD $16, R9, R9
-	ADD $16, R11, R11
-	ADD $-4, R10, R10
-	CMP $4, R10
-	BGE L34
-L35:
-	CMP $1, R10
-	BLT L37
-L36:
-	STEP11(0, 0)
-	ADD $64, R8, R8
-	ADD $4, R9, R9
-	ADD $4, R11, R11
-	ADD $-1, R10, R10
-	CMP $1, R10
-	BGE L36
-L37:
-	MOVD Product_SumStride(R1), R10
-	ADD R7<<2, R2, R8
-	FMOVQ F5, 0(R8)
-	FMOVQ F6, 16(R8)
-	FMOVQ F7, 32(R8)
-	FMOVQ F8, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F9, 0(R8)
-	FMOVQ F10, 16(R8)
-	FMOVQ F11, 32(R8)
-	FMOVQ F12, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F13, 0(R8)
-	FMOVQ F14, 16(R8)
-	FMOVQ F15, 32(R8)
-	FMOVQ F16, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F17, 0(R8)
-	FMOVQ F18, 16(R8)
-	FMOVQ F19, 32(R8)
-	FMOVQ F20, 48(R8)
-	ADD R10<<0, R8, R8
-	FMOVQ F21, 0(R8)
-	FMOVQ F22, 16(R8)
-	FMOVQ F23, 32(R8)
-	FMOVQ F24, 48(R8)
-	ADD R10<<0, R8, R8
-	ADD $16, R7, R7
-	CMP $32, R7
-	BLT L33
-	RET
-L32:
-	RET
-
 // func scaleNEON(dst []float32, x []float32, scale float32)
 TEXT ·scaleNEON(SB), NOSPLIT, $0-52
 	FMOVS scale+48(FP), F2
@@ -1670,6 +953,82 @@ L3:
 	FMOVS 0(R4), F1
 	VDUP V1.S[0], V1.S4
 	WORD $0x6e22dc00 /* fmul v0, v0, v2 */
+	WORD $0x6e21dc00 /* fmul v0, v0, v1 */
+	FMOVS F0, 0(R2)
+	ADD $4, R2, R2
+	ADD $4, R3, R3
+	ADD $4, R4, R4
+	ADD $-1, R1, R1
+	CMP $1, R1
+	BGE L3
+L4:
+	RET
+
+// func scaleIntsNEON(dst []float32, x []float32, scale float32)
+TEXT ·scaleIntsNEON(SB), NOSPLIT, $0-52
+	FMOVS scale+48(FP), F2
+	VDUP V2.S[0], V2.S4
+	MOVD x_len+32(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+	CMP $4, R1
+	BLT L2
+L1:
+	FMOVQ 0(R3), F0
+	WORD $0x4e21d800 /* scvtf v0, v0 */
+	WORD $0x6e22dc00 /* fmul v0, v0, v2 */
+	FMOVQ F0, 0(R2)
+	ADD $16, R2, R2
+	ADD $16, R3, R3
+	ADD $-4, R1, R1
+	CMP $4, R1
+	BGE L1
+L2:
+	CMP $1, R1
+	BLT L4
+L3:
+	FMOVS 0(R3), F0
+	VDUP V0.S[0], V0.S4
+	WORD $0x4e21d800 /* scvtf v0, v0 */
+	WORD $0x6e22dc00 /* fmul v0, v0, v2 */
+	FMOVS F0, 0(R2)
+	ADD $4, R2, R2
+	ADD $4, R3, R3
+	ADD $-1, R1, R1
+	CMP $1, R1
+	BGE L3
+L4:
+	RET
+
+// func scaleIntsByNEON(dst []float32, x []float32, y []float32)
+TEXT ·scaleIntsByNEON(SB), NOSPLIT, $0-72
+	MOVD x_len+32(FP), R1
+	MOVD dst_base+0(FP), R2
+	MOVD x_base+24(FP), R3
+	MOVD y_base+48(FP), R4
+	CMP $4, R1
+	BLT L2
+L1:
+	FMOVQ 0(R3), F0
+	FMOVQ 0(R4), F1
+	WORD $0x4e21d800 /* scvtf v0, v0 */
+	WORD $0x6e21dc00 /* fmul v0, v0, v1 */
+	FMOVQ F0, 0(R2)
+	ADD $16, R2, R2
+	ADD $16, R3, R3
+	ADD $16, R4, R4
+	ADD $-4, R1, R1
+	CMP $4, R1
+	BGE L1
+L2:
+	CMP $1, R1
+	BLT L4
+L3:
+	FMOVS 0(R3), F0
+	VDUP V0.S[0], V0.S4
+	FMOVS 0(R4), F1
+	VDUP V1.S[0], V1.S4
+	WORD $0x4e21d800 /* scvtf v0, v0 */
 	WORD $0x6e21dc00 /* fmul v0, v0, v1 */
 	FMOVS F0, 0(R2)
 	ADD $4, R2, R2
@@ -3369,6 +2728,937 @@ L4:
 L2:
 	RET
 
+// func slotScalesNEON(keys []float32, values []float32, x []byte)
+TEXT ·slotScalesNEON(SB), NOSPLIT, $0-72
+	MOVD x_len+56(FP), R1
+	MOVD keys_base+0(FP), R2
+	MOVD values_base+24(FP), R3
+	MOVD x_base+48(FP), R4
+	MOVD $32, R1
+	MOVD $constants<>(SB), R14
+	FMOVQ 384(R14), F2
+	MOVD $constants<>(SB), R14
+	FMOVQ 400(R14), F3
+	CMP $4, R1
+	BLT L2
+L1:
+	WORD $0x6e201c00 /* eor v0, v0, v0 */
+	FMOVQ 0(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $0, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 128(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $1, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 256(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $2, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 384(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $3, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 512(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $4, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 640(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $5, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 768(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $6, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 896(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $7, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 1024(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $8, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 1152(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $9, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 1280(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $10, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 1408(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $11, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 1536(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $12, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 1664(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $13, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 1792(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $14, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	FMOVQ 1920(R4), F1
+	WORD $0x4e221c21 /* and v1, v1, v2 */
+	VSHL $15, V1.S4, V1.S4
+	WORD $0x6e211c00 /* eor v0, v0, v1 */
+	VSHL $16, V0.S4, V1.S4
+	FMOVQ F1, 0(R2)
+	WORD $0x4e231c00 /* and v0, v0, v3 */
+	FMOVQ F0, 0(R3)
+	ADD $16, R2, R2
+	ADD $16, R3, R3
+	ADD $16, R4, R4
+	ADD $-4, R1, R1
+	CMP $4, R1
+	BGE L1
+L2:
+	RET
+
+// func multiplyPairsNEON(p *Product)
+TEXT ·multiplyPairsNEON(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R1
+	MOVD Product_Sums(R1), R2
+	MOVD Product_Inputs(R1), R3
+	MOVD Product_Rows(R1), R4
+	MOVD Product_Ahead(R1), R5
+	MOVD Product_Pace(R1), R6
+	MOVD Product_InputStride(R1), R12
+	ADD R12<<1, R12, R13
+	MOVD $constants<>(SB), R14
+	FMOVQ 416(R14), F30
+	CMP $6, R4
+	BLT L2
+L1:
+	MOVD $0, R7
+L3:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ 0(R8), F5
+	FMOVQ 16(R8), F6
+	FMOVQ 32(R8), F7
+	FMOVQ 48(R8), F8
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R8), F10
+	FMOVQ 32(R8), F11
+	FMOVQ 48(R8), F12
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F13
+	FMOVQ 16(R8), F14
+	FMOVQ 32(R8), F15
+	FMOVQ 48(R8), F16
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F17
+	FMOVQ 16(R8), F18
+	FMOVQ 32(R8), F19
+	FMOVQ 48(R8), F20
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F21
+	FMOVQ 16(R8), F22
+	FMOVQ 32(R8), F23
+	FMOVQ 48(R8), F24
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F25
+	FMOVQ 16(R8), F26
+	FMOVQ 32(R8), F27
+	FMOVQ 48(R8), F28
+	ADD R10<<0, R8, R8
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	ADD R12<<2, R9, R11
+#define STEP6(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VTBL V30.B16, [V1.B16], V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VTBL V30.B16, [V2.B16], V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VTBL V30.B16, [V3.B16], V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VTBL V30.B16, [V4.B16], V4.B16; \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x0f402025 /* smlal.h[0] v5, v1, v0 */; \
+	WORD $0x4f502025 /* smlal2.h[1] v5, v1, v0 */; \
+	WORD $0x0f402046 /* smlal.h[0] v6, v2, v0 */; \
+	WORD $0x4f502046 /* smlal2.h[1] v6, v2, v0 */; \
+	WORD $0x0f402067 /* smlal.h[0] v7, v3, v0 */; \
+	WORD $0x4f502067 /* smlal2.h[1] v7, v3, v0 */; \
+	WORD $0x0f402088 /* smlal.h[0] v8, v4, v0 */; \
+	WORD $0x4f502088 /* smlal2.h[1] v8, v4, v0 */; \
+	ADD R12<<0, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f402029 /* smlal.h[0] v9, v1, v0 */; \
+	WORD $0x4f502029 /* smlal2.h[1] v9, v1, v0 */; \
+	WORD $0x0f40204a /* smlal.h[0] v10, v2, v0 */; \
+	WORD $0x4f50204a /* smlal2.h[1] v10, v2, v0 */; \
+	WORD $0x0f40206b /* smlal.h[0] v11, v3, v0 */; \
+	WORD $0x4f50206b /* smlal2.h[1] v11, v3, v0 */; \
+	WORD $0x0f40208c /* smlal.h[0] v12, v4, v0 */; \
+	WORD $0x4f50208c /* smlal2.h[1] v12, v4, v0 */; \
+	ADD R12<<1, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f40202d /* smlal.h[0] v13, v1, v0 */; \
+	WORD $0x4f50202d /* smlal2.h[1] v13, v1, v0 */; \
+	WORD $0x0f40204e /* smlal.h[0] v14, v2, v0 */; \
+	WORD $0x4f50204e /* smlal2.h[1] v14, v2, v0 */; \
+	WORD $0x0f40206f /* smlal.h[0] v15, v3, v0 */; \
+	WORD $0x4f50206f /* smlal2.h[1] v15, v3, v0 */; \
+	WORD $0x0f402090 /* smlal.h[0] v16, v4, v0 */; \
+	WORD $0x4f502090 /* smlal2.h[1] v16, v4, v0 */; \
+	ADD R13<<0, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f402031 /* smlal.h[0] v17, v1, v0 */; \
+	WORD $0x4f502031 /* smlal2.h[1] v17, v1, v0 */; \
+	WORD $0x0f402052 /* smlal.h[0] v18, v2, v0 */; \
+	WORD $0x4f502052 /* smlal2.h[1] v18, v2, v0 */; \
+	WORD $0x0f402073 /* smlal.h[0] v19, v3, v0 */; \
+	WORD $0x4f502073 /* smlal2.h[1] v19, v3, v0 */; \
+	WORD $0x0f402094 /* smlal.h[0] v20, v4, v0 */; \
+	WORD $0x4f502094 /* smlal2.h[1] v20, v4, v0 */; \
+	FMOVS (0+x)(R11), F0; \
+	WORD $0x0f402035 /* smlal.h[0] v21, v1, v0 */; \
+	WORD $0x4f502035 /* smlal2.h[1] v21, v1, v0 */; \
+	WORD $0x0f402056 /* smlal.h[0] v22, v2, v0 */; \
+	WORD $0x4f502056 /* smlal2.h[1] v22, v2, v0 */; \
+	WORD $0x0f402077 /* smlal.h[0] v23, v3, v0 */; \
+	WORD $0x4f502077 /* smlal2.h[1] v23, v3, v0 */; \
+	WORD $0x0f402098 /* smlal.h[0] v24, v4, v0 */; \
+	WORD $0x4f502098 /* smlal2.h[1] v24, v4, v0 */; \
+	ADD R12<<0, R11, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f402039 /* smlal.h[0] v25, v1, v0 */; \
+	WORD $0x4f502039 /* smlal2.h[1] v25, v1, v0 */; \
+	WORD $0x0f40205a /* smlal.h[0] v26, v2, v0 */; \
+	WORD $0x4f50205a /* smlal2.h[1] v26, v2, v0 */; \
+	WORD $0x0f40207b /* smlal.h[0] v27, v3, v0 */; \
+	WORD $0x4f50207b /* smlal2.h[1] v27, v3, v0 */; \
+	WORD $0x0f40209c /* smlal.h[0] v28, v4, v0 */; \
+	WORD $0x4f50209c /* smlal2.h[1] v28, v4, v0 */; \
+
+	CMP $8, R10
+	BLT L5
+L4:
+	STEP6(0, 0)
+	STEP6(128, 4)
+	STEP6(256, 8)
+	STEP6(384, 12)
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	PRFM 128(R5), PLDL2KEEP
+	PRFM 192(R5), PLDL2KEEP
+	ADD R6<<2, R5, R5
+	ADD $512, R8, R8
+	ADD $16, R9, R9
+	ADD $16, R11, R11
+	ADD $-8, R10, R10
+	CMP $8, R10
+	BGE L4
+L5:
+	CMP $2, R10
+	BLT L7
+L6:
+	STEP6(0, 0)
+	ADD $128, R8, R8
+	ADD $4, R9, R9
+	ADD $4, R11, R11
+	ADD $-2, R10, R10
+	CMP $2, R10
+	BGE L6
+L7:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ F5, 0(R8)
+	FMOVQ F6, 16(R8)
+	FMOVQ F7, 32(R8)
+	FMOVQ F8, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F9, 0(R8)
+	FMOVQ F10, 16(R8)
+	FMOVQ F11, 32(R8)
+	FMOVQ F12, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F13, 0(R8)
+	FMOVQ F14, 16(R8)
+	FMOVQ F15, 32(R8)
+	FMOVQ F16, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	FMOVQ F19, 32(R8)
+	FMOVQ F20, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F21, 0(R8)
+	FMOVQ F22, 16(R8)
+	FMOVQ F23, 32(R8)
+	FMOVQ F24, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F25, 0(R8)
+	FMOVQ F26, 16(R8)
+	FMOVQ F27, 32(R8)
+	FMOVQ F28, 48(R8)
+	ADD R10<<0, R8, R8
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L3
+	MOVD Product_SumStride(R1), R10
+	ADD R10<<1, R2, R2
+	ADD R12<<1, R3, R3
+	ADD R10<<1, R2, R2
+	ADD R12<<1, R3, R3
+	ADD R10<<1, R2, R2
+	ADD R12<<1, R3, R3
+	ADD $-6, R4, R4
+	CMP $6, R4
+	BGE L1
+L2:
+	MOVD (Product_Pace+Pace_Rest)(R1), R6
+	CMP $1, R4
+	BNE L8
+	MOVD $0, R7
+L9:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R8), F10
+	FMOVQ 32(R8), F11
+	FMOVQ 48(R8), F12
+	FMOVQ 64(R8), F13
+	FMOVQ 80(R8), F14
+	FMOVQ 96(R8), F15
+	FMOVQ 112(R8), F16
+	ADD R10<<0, R8, R8
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+#define STEP7(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VTBL V30.B16, [V1.B16], V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VTBL V30.B16, [V2.B16], V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VTBL V30.B16, [V3.B16], V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VTBL V30.B16, [V4.B16], V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VTBL V30.B16, [V5.B16], V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VTBL V30.B16, [V6.B16], V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VTBL V30.B16, [V7.B16], V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VTBL V30.B16, [V8.B16], V8.B16; \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x0f402029 /* smlal.h[0] v9, v1, v0 */; \
+	WORD $0x4f502029 /* smlal2.h[1] v9, v1, v0 */; \
+	WORD $0x0f40204a /* smlal.h[0] v10, v2, v0 */; \
+	WORD $0x4f50204a /* smlal2.h[1] v10, v2, v0 */; \
+	WORD $0x0f40206b /* smlal.h[0] v11, v3, v0 */; \
+	WORD $0x4f50206b /* smlal2.h[1] v11, v3, v0 */; \
+	WORD $0x0f40208c /* smlal.h[0] v12, v4, v0 */; \
+	WORD $0x4f50208c /* smlal2.h[1] v12, v4, v0 */; \
+	WORD $0x0f4020ad /* smlal.h[0] v13, v5, v0 */; \
+	WORD $0x4f5020ad /* smlal2.h[1] v13, v5, v0 */; \
+	WORD $0x0f4020ce /* smlal.h[0] v14, v6, v0 */; \
+	WORD $0x4f5020ce /* smlal2.h[1] v14, v6, v0 */; \
+	WORD $0x0f4020ef /* smlal.h[0] v15, v7, v0 */; \
+	WORD $0x4f5020ef /* smlal2.h[1] v15, v7, v0 */; \
+	WORD $0x0f402110 /* smlal.h[0] v16, v8, v0 */; \
+	WORD $0x4f502110 /* smlal2.h[1] v16, v8, v0 */; \
+
+	CMP $8, R10
+	BLT L11
+L10:
+	STEP7(0, 0)
+	STEP7(128, 4)
+	STEP7(256, 8)
+	STEP7(384, 12)
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	PRFM 128(R5), PLDL2KEEP
+	PRFM 192(R5), PLDL2KEEP
+	PRFM 256(R5), PLDL2KEEP
+	PRFM 320(R5), PLDL2KEEP
+	PRFM 384(R5), PLDL2KEEP
+	PRFM 448(R5), PLDL2KEEP
+	ADD R6<<3, R5, R5
+	ADD $512, R8, R8
+	ADD $16, R9, R9
+	ADD $-8, R10, R10
+	CMP $8, R10
+	BGE L10
+L11:
+	CMP $2, R10
+	BLT L13
+L12:
+	STEP7(0, 0)
+	ADD $128, R8, R8
+	ADD $4, R9, R9
+	ADD $-2, R10, R10
+	CMP $2, R10
+	BGE L12
+L13:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ F9, 0(R8)
+	FMOVQ F10, 16(R8)
+	FMOVQ F11, 32(R8)
+	FMOVQ F12, 48(R8)
+	FMOVQ F13, 64(R8)
+	FMOVQ F14, 80(R8)
+	FMOVQ F15, 96(R8)
+	FMOVQ F16, 112(R8)
+	ADD R10<<0, R8, R8
+	RET
+L8:
+	CMP $2, R4
+	BNE L14
+	MOVD $0, R7
+L15:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R8), F10
+	FMOVQ 32(R8), F11
+	FMOVQ 48(R8), F12
+	FMOVQ 64(R8), F13
+	FMOVQ 80(R8), F14
+	FMOVQ 96(R8), F15
+	FMOVQ 112(R8), F16
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F17
+	FMOVQ 16(R8), F18
+	FMOVQ 32(R8), F19
+	FMOVQ 48(R8), F20
+	FMOVQ 64(R8), F21
+	FMOVQ 80(R8), F22
+	FMOVQ 96(R8), F23
+	FMOVQ 112(R8), F24
+	ADD R10<<0, R8, R8
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+#define STEP8(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VTBL V30.B16, [V1.B16], V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VTBL V30.B16, [V2.B16], V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VTBL V30.B16, [V3.B16], V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VTBL V30.B16, [V4.B16], V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VTBL V30.B16, [V5.B16], V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VTBL V30.B16, [V6.B16], V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VTBL V30.B16, [V7.B16], V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VTBL V30.B16, [V8.B16], V8.B16; \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x0f402029 /* smlal.h[0] v9, v1, v0 */; \
+	WORD $0x4f502029 /* smlal2.h[1] v9, v1, v0 */; \
+	WORD $0x0f40204a /* smlal.h[0] v10, v2, v0 */; \
+	WORD $0x4f50204a /* smlal2.h[1] v10, v2, v0 */; \
+	WORD $0x0f40206b /* smlal.h[0] v11, v3, v0 */; \
+	WORD $0x4f50206b /* smlal2.h[1] v11, v3, v0 */; \
+	WORD $0x0f40208c /* smlal.h[0] v12, v4, v0 */; \
+	WORD $0x4f50208c /* smlal2.h[1] v12, v4, v0 */; \
+	WORD $0x0f4020ad /* smlal.h[0] v13, v5, v0 */; \
+	WORD $0x4f5020ad /* smlal2.h[1] v13, v5, v0 */; \
+	WORD $0x0f4020ce /* smlal.h[0] v14, v6, v0 */; \
+	WORD $0x4f5020ce /* smlal2.h[1] v14, v6, v0 */; \
+	WORD $0x0f4020ef /* smlal.h[0] v15, v7, v0 */; \
+	WORD $0x4f5020ef /* smlal2.h[1] v15, v7, v0 */; \
+	WORD $0x0f402110 /* smlal.h[0] v16, v8, v0 */; \
+	WORD $0x4f502110 /* smlal2.h[1] v16, v8, v0 */; \
+	ADD R12<<0, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f402031 /* smlal.h[0] v17, v1, v0 */; \
+	WORD $0x4f502031 /* smlal2.h[1] v17, v1, v0 */; \
+	WORD $0x0f402052 /* smlal.h[0] v18, v2, v0 */; \
+	WORD $0x4f502052 /* smlal2.h[1] v18, v2, v0 */; \
+	WORD $0x0f402073 /* smlal.h[0] v19, v3, v0 */; \
+	WORD $0x4f502073 /* smlal2.h[1] v19, v3, v0 */; \
+	WORD $0x0f402094 /* smlal.h[0] v20, v4, v0 */; \
+	WORD $0x4f502094 /* smlal2.h[1] v20, v4, v0 */; \
+	WORD $0x0f4020b5 /* smlal.h[0] v21, v5, v0 */; \
+	WORD $0x4f5020b5 /* smlal2.h[1] v21, v5, v0 */; \
+	WORD $0x0f4020d6 /* smlal.h[0] v22, v6, v0 */; \
+	WORD $0x4f5020d6 /* smlal2.h[1] v22, v6, v0 */; \
+	WORD $0x0f4020f7 /* smlal.h[0] v23, v7, v0 */; \
+	WORD $0x4f5020f7 /* smlal2.h[1] v23, v7, v0 */; \
+	WORD $0x0f402118 /* smlal.h[0] v24, v8, v0 */; \
+	WORD $0x4f502118 /* smlal2.h[1] v24, v8, v0 */; \
+
+	CMP $8, R10
+	BLT L17
+L16:
+	STEP8(0, 0)
+	STEP8(128, 4)
+	STEP8(256, 8)
+	STEP8(384, 12)
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	PRFM 128(R5), PLDL2KEEP
+	PRFM 192(R5), PLDL2KEEP
+	PRFM 256(R5), PLDL2KEEP
+	PRFM 320(R5), PLDL2KEEP
+	PRFM 384(R5), PLDL2KEEP
+	PRFM 448(R5), PLDL2KEEP
+	ADD R6<<3, R5, R5
+	ADD $512, R8, R8
+	ADD $16, R9, R9
+	ADD $-8, R10, R10
+	CMP $8, R10
+	BGE L16
+L17:
+	CMP $2, R10
+	BLT L19
+L18:
+	STEP8(0, 0)
+	ADD $128, R8, R8
+	ADD $4, R9, R9
+	ADD $-2, R10, R10
+	CMP $2, R10
+	BGE L18
+L19:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ F9, 0(R8)
+	FMOVQ F10, 16(R8)
+	FMOVQ F11, 32(R8)
+	FMOVQ F12, 48(R8)
+	FMOVQ F13, 64(R8)
+	FMOVQ F14, 80(R8)
+	FMOVQ F15, 96(R8)
+	FMOVQ F16, 112(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	FMOVQ F19, 32(R8)
+	FMOVQ F20, 48(R8)
+	FMOVQ F21, 64(R8)
+	FMOVQ F22, 80(R8)
+	FMOVQ F23, 96(R8)
+	FMOVQ F24, 112(R8)
+	ADD R10<<0, R8, R8
+	RET
+L14:
+	CMP $3, R4
+	BNE L20
+	MOVD $0, R7
+L21:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ 0(R8), F5
+	FMOVQ 16(R8), F6
+	FMOVQ 32(R8), F7
+	FMOVQ 48(R8), F8
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R8), F10
+	FMOVQ 32(R8), F11
+	FMOVQ 48(R8), F12
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F13
+	FMOVQ 16(R8), F14
+	FMOVQ 32(R8), F15
+	FMOVQ 48(R8), F16
+	ADD R10<<0, R8, R8
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+#define STEP9(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VTBL V30.B16, [V1.B16], V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VTBL V30.B16, [V2.B16], V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VTBL V30.B16, [V3.B16], V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VTBL V30.B16, [V4.B16], V4.B16; \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x0f402025 /* smlal.h[0] v5, v1, v0 */; \
+	WORD $0x4f502025 /* smlal2.h[1] v5, v1, v0 */; \
+	WORD $0x0f402046 /* smlal.h[0] v6, v2, v0 */; \
+	WORD $0x4f502046 /* smlal2.h[1] v6, v2, v0 */; \
+	WORD $0x0f402067 /* smlal.h[0] v7, v3, v0 */; \
+	WORD $0x4f502067 /* smlal2.h[1] v7, v3, v0 */; \
+	WORD $0x0f402088 /* smlal.h[0] v8, v4, v0 */; \
+	WORD $0x4f502088 /* smlal2.h[1] v8, v4, v0 */; \
+	ADD R12<<0, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f402029 /* smlal.h[0] v9, v1, v0 */; \
+	WORD $0x4f502029 /* smlal2.h[1] v9, v1, v0 */; \
+	WORD $0x0f40204a /* smlal.h[0] v10, v2, v0 */; \
+	WORD $0x4f50204a /* smlal2.h[1] v10, v2, v0 */; \
+	WORD $0x0f40206b /* smlal.h[0] v11, v3, v0 */; \
+	WORD $0x4f50206b /* smlal2.h[1] v11, v3, v0 */; \
+	WORD $0x0f40208c /* smlal.h[0] v12, v4, v0 */; \
+	WORD $0x4f50208c /* smlal2.h[1] v12, v4, v0 */; \
+	ADD R12<<1, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f40202d /* smlal.h[0] v13, v1, v0 */; \
+	WORD $0x4f50202d /* smlal2.h[1] v13, v1, v0 */; \
+	WORD $0x0f40204e /* smlal.h[0] v14, v2, v0 */; \
+	WORD $0x4f50204e /* smlal2.h[1] v14, v2, v0 */; \
+	WORD $0x0f40206f /* smlal.h[0] v15, v3, v0 */; \
+	WORD $0x4f50206f /* smlal2.h[1] v15, v3, v0 */; \
+	WORD $0x0f402090 /* smlal.h[0] v16, v4, v0 */; \
+	WORD $0x4f502090 /* smlal2.h[1] v16, v4, v0 */; \
+
+	CMP $8, R10
+	BLT L23
+L22:
+	STEP9(0, 0)
+	STEP9(128, 4)
+	STEP9(256, 8)
+	STEP9(384, 12)
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	PRFM 128(R5), PLDL2KEEP
+	PRFM 192(R5), PLDL2KEEP
+	ADD R6<<2, R5, R5
+	ADD $512, R8, R8
+	ADD $16, R9, R9
+	ADD $-8, R10, R10
+	CMP $8, R10
+	BGE L22
+L23:
+	CMP $2, R10
+	BLT L25
+L24:
+	STEP9(0, 0)
+	ADD $128, R8, R8
+	ADD $4, R9, R9
+	ADD $-2, R10, R10
+	CMP $2, R10
+	BGE L24
+L25:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ F5, 0(R8)
+	FMOVQ F6, 16(R8)
+	FMOVQ F7, 32(R8)
+	FMOVQ F8, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F9, 0(R8)
+	FMOVQ F10, 16(R8)
+	FMOVQ F11, 32(R8)
+	FMOVQ F12, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F13, 0(R8)
+	FMOVQ F14, 16(R8)
+	FMOVQ F15, 32(R8)
+	FMOVQ F16, 48(R8)
+	ADD R10<<0, R8, R8
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L21
+	RET
+L20:
+	CMP $4, R4
+	BNE L26
+	MOVD $0, R7
+L27:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ 0(R8), F5
+	FMOVQ 16(R8), F6
+	FMOVQ 32(R8), F7
+	FMOVQ 48(R8), F8
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R8), F10
+	FMOVQ 32(R8), F11
+	FMOVQ 48(R8), F12
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F13
+	FMOVQ 16(R8), F14
+	FMOVQ 32(R8), F15
+	FMOVQ 48(R8), F16
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F17
+	FMOVQ 16(R8), F18
+	FMOVQ 32(R8), F19
+	FMOVQ 48(R8), F20
+	ADD R10<<0, R8, R8
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+#define STEP10(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VTBL V30.B16, [V1.B16], V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VTBL V30.B16, [V2.B16], V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VTBL V30.B16, [V3.B16], V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VTBL V30.B16, [V4.B16], V4.B16; \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x0f402025 /* smlal.h[0] v5, v1, v0 */; \
+	WORD $0x4f502025 /* smlal2.h[1] v5, v1, v0 */; \
+	WORD $0x0f402046 /* smlal.h[0] v6, v2, v0 */; \
+	WORD $0x4f502046 /* smlal2.h[1] v6, v2, v0 */; \
+	WORD $0x0f402067 /* smlal.h[0] v7, v3, v0 */; \
+	WORD $0x4f502067 /* smlal2.h[1] v7, v3, v0 */; \
+	WORD $0x0f402088 /* smlal.h[0] v8, v4, v0 */; \
+	WORD $0x4f502088 /* smlal2.h[1] v8, v4, v0 */; \
+	ADD R12<<0, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f402029 /* smlal.h[0] v9, v1, v0 */; \
+	WORD $0x4f502029 /* smlal2.h[1] v9, v1, v0 */; \
+	WORD $0x0f40204a /* smlal.h[0] v10, v2, v0 */; \
+	WORD $0x4f50204a /* smlal2.h[1] v10, v2, v0 */; \
+	WORD $0x0f40206b /* smlal.h[0] v11, v3, v0 */; \
+	WORD $0x4f50206b /* smlal2.h[1] v11, v3, v0 */; \
+	WORD $0x0f40208c /* smlal.h[0] v12, v4, v0 */; \
+	WORD $0x4f50208c /* smlal2.h[1] v12, v4, v0 */; \
+	ADD R12<<1, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f40202d /* smlal.h[0] v13, v1, v0 */; \
+	WORD $0x4f50202d /* smlal2.h[1] v13, v1, v0 */; \
+	WORD $0x0f40204e /* smlal.h[0] v14, v2, v0 */; \
+	WORD $0x4f50204e /* smlal2.h[1] v14, v2, v0 */; \
+	WORD $0x0f40206f /* smlal.h[0] v15, v3, v0 */; \
+	WORD $0x4f50206f /* smlal2.h[1] v15, v3, v0 */; \
+	WORD $0x0f402090 /* smlal.h[0] v16, v4, v0 */; \
+	WORD $0x4f502090 /* smlal2.h[1] v16, v4, v0 */; \
+	ADD R13<<0, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f402031 /* smlal.h[0] v17, v1, v0 */; \
+	WORD $0x4f502031 /* smlal2.h[1] v17, v1, v0 */; \
+	WORD $0x0f402052 /* smlal.h[0] v18, v2, v0 */; \
+	WORD $0x4f502052 /* smlal2.h[1] v18, v2, v0 */; \
+	WORD $0x0f402073 /* smlal.h[0] v19, v3, v0 */; \
+	WORD $0x4f502073 /* smlal2.h[1] v19, v3, v0 */; \
+	WORD $0x0f402094 /* smlal.h[0] v20, v4, v0 */; \
+	WORD $0x4f502094 /* smlal2.h[1] v20, v4, v0 */; \
+
+	CMP $8, R10
+	BLT L29
+L28:
+	STEP10(0, 0)
+	STEP10(128, 4)
+	STEP10(256, 8)
+	STEP10(384, 12)
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	PRFM 128(R5), PLDL2KEEP
+	PRFM 192(R5), PLDL2KEEP
+	ADD R6<<2, R5, R5
+	ADD $512, R8, R8
+	ADD $16, R9, R9
+	ADD $-8, R10, R10
+	CMP $8, R10
+	BGE L28
+L29:
+	CMP $2, R10
+	BLT L31
+L30:
+	STEP10(0, 0)
+	ADD $128, R8, R8
+	ADD $4, R9, R9
+	ADD $-2, R10, R10
+	CMP $2, R10
+	BGE L30
+L31:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ F5, 0(R8)
+	FMOVQ F6, 16(R8)
+	FMOVQ F7, 32(R8)
+	FMOVQ F8, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F9, 0(R8)
+	FMOVQ F10, 16(R8)
+	FMOVQ F11, 32(R8)
+	FMOVQ F12, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F13, 0(R8)
+	FMOVQ F14, 16(R8)
+	FMOVQ F15, 32(R8)
+	FMOVQ F16, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	FMOVQ F19, 32(R8)
+	FMOVQ F20, 48(R8)
+	ADD R10<<0, R8, R8
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L27
+	RET
+L26:
+	CMP $5, R4
+	BNE L32
+	MOVD $0, R7
+L33:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ 0(R8), F5
+	FMOVQ 16(R8), F6
+	FMOVQ 32(R8), F7
+	FMOVQ 48(R8), F8
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R8), F10
+	FMOVQ 32(R8), F11
+	FMOVQ 48(R8), F12
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F13
+	FMOVQ 16(R8), F14
+	FMOVQ 32(R8), F15
+	FMOVQ 48(R8), F16
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F17
+	FMOVQ 16(R8), F18
+	FMOVQ 32(R8), F19
+	FMOVQ 48(R8), F20
+	ADD R10<<0, R8, R8
+	FMOVQ 0(R8), F21
+	FMOVQ 16(R8), F22
+	FMOVQ 32(R8), F23
+	FMOVQ 48(R8), F24
+	ADD R10<<0, R8, R8
+	MOVD (Product_Panel+8)(R1), R8
+	ADD R7<<2, R8, R8
+	ADD $0, R3, R9
+	MOVD Product_Depth(R1), R10
+	ADD R12<<2, R9, R11
+#define STEP11(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VTBL V30.B16, [V1.B16], V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VTBL V30.B16, [V2.B16], V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VTBL V30.B16, [V3.B16], V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VTBL V30.B16, [V4.B16], V4.B16; \
+	FMOVS (0+x)(R9), F0; \
+	WORD $0x0f402025 /* smlal.h[0] v5, v1, v0 */; \
+	WORD $0x4f502025 /* smlal2.h[1] v5, v1, v0 */; \
+	WORD $0x0f402046 /* smlal.h[0] v6, v2, v0 */; \
+	WORD $0x4f502046 /* smlal2.h[1] v6, v2, v0 */; \
+	WORD $0x0f402067 /* smlal.h[0] v7, v3, v0 */; \
+	WORD $0x4f502067 /* smlal2.h[1] v7, v3, v0 */; \
+	WORD $0x0f402088 /* smlal.h[0] v8, v4, v0 */; \
+	WORD $0x4f502088 /* smlal2.h[1] v8, v4, v0 */; \
+	ADD R12<<0, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f402029 /* smlal.h[0] v9, v1, v0 */; \
+	WORD $0x4f502029 /* smlal2.h[1] v9, v1, v0 */; \
+	WORD $0x0f40204a /* smlal.h[0] v10, v2, v0 */; \
+	WORD $0x4f50204a /* smlal2.h[1] v10, v2, v0 */; \
+	WORD $0x0f40206b /* smlal.h[0] v11, v3, v0 */; \
+	WORD $0x4f50206b /* smlal2.h[1] v11, v3, v0 */; \
+	WORD $0x0f40208c /* smlal.h[0] v12, v4, v0 */; \
+	WORD $0x4f50208c /* smlal2.h[1] v12, v4, v0 */; \
+	ADD R12<<1, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f40202d /* smlal.h[0] v13, v1, v0 */; \
+	WORD $0x4f50202d /* smlal2.h[1] v13, v1, v0 */; \
+	WORD $0x0f40204e /* smlal.h[0] v14, v2, v0 */; \
+	WORD $0x4f50204e /* smlal2.h[1] v14, v2, v0 */; \
+	WORD $0x0f40206f /* smlal.h[0] v15, v3, v0 */; \
+	WORD $0x4f50206f /* smlal2.h[1] v15, v3, v0 */; \
+	WORD $0x0f402090 /* smlal.h[0] v16, v4, v0 */; \
+	WORD $0x4f502090 /* smlal2.h[1] v16, v4, v0 */; \
+	ADD R13<<0, R9, R14; \
+	FMOVS (0+x)(R14), F0; \
+	WORD $0x0f402031 /* smlal.h[0] v17, v1, v0 */; \
+	WORD $0x4f502031 /* smlal2.h[1] v17, v1, v0 */; \
+	WORD $0x0f402052 /* smlal.h[0] v18, v2, v0 */; \
+	WORD $0x4f502052 /* smlal2.h[1] v18, v2, v0 */; \
+	WORD $0x0f402073 /* smlal.h[0] v19, v3, v0 */; \
+	WORD $0x4f502073 /* smlal2.h[1] v19, v3, v0 */; \
+	WORD $0x0f402094 /* smlal.h[0] v20, v4, v0 */; \
+	WORD $0x4f502094 /* smlal2.h[1] v20, v4, v0 */; \
+	FMOVS (0+x)(R11), F0; \
+	WORD $0x0f402035 /* smlal.h[0] v21, v1, v0 */; \
+	WORD $0x4f502035 /* smlal2.h[1] v21, v1, v0 */; \
+	WORD $0x0f402056 /* smlal.h[0] v22, v2, v0 */; \
+	WORD $0x4f502056 /* smlal2.h[1] v22, v2, v0 */; \
+	WORD $0x0f402077 /* smlal.h[0] v23, v3, v0 */; \
+	WORD $0x4f502077 /* smlal2.h[1] v23, v3, v0 */; \
+	WORD $0x0f402098 /* smlal.h[0] v24, v4, v0 */; \
+	WORD $0x4f502098 /* smlal2.h[1] v24, v4, v0 */; \
+
+	CMP $8, R10
+	BLT L35
+L34:
+	STEP11(0, 0)
+	STEP11(128, 4)
+	STEP11(256, 8)
+	STEP11(384, 12)
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	PRFM 128(R5), PLDL2KEEP
+	PRFM 192(R5), PLDL2KEEP
+	ADD R6<<2, R5, R5
+	ADD $512, R8, R8
+	ADD $16, R9, R9
+	ADD $16, R11, R11
+	ADD $-8, R10, R10
+	CMP $8, R10
+	BGE L34
+L35:
+	CMP $2, R10
+	BLT L37
+L36:
+	STEP11(0, 0)
+	ADD $128, R8, R8
+	ADD $4, R9, R9
+	ADD $4, R11, R11
+	ADD $-2, R10, R10
+	CMP $2, R10
+	BGE L36
+L37:
+	MOVD Product_SumStride(R1), R10
+	ADD R7<<2, R2, R8
+	FMOVQ F5, 0(R8)
+	FMOVQ F6, 16(R8)
+	FMOVQ F7, 32(R8)
+	FMOVQ F8, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F9, 0(R8)
+	FMOVQ F10, 16(R8)
+	FMOVQ F11, 32(R8)
+	FMOVQ F12, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F13, 0(R8)
+	FMOVQ F14, 16(R8)
+	FMOVQ F15, 32(R8)
+	FMOVQ F16, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F17, 0(R8)
+	FMOVQ F18, 16(R8)
+	FMOVQ F19, 32(R8)
+	FMOVQ F20, 48(R8)
+	ADD R10<<0, R8, R8
+	FMOVQ F21, 0(R8)
+	FMOVQ F22, 16(R8)
+	FMOVQ F23, 32(R8)
+	FMOVQ F24, 48(R8)
+	ADD R10<<0, R8, R8
+	ADD $16, R7, R7
+	CMP $32, R7
+	BLT L33
+	RET
+L32:
+	RET
+
 // func multiplyI16NEON(p *Product)
 TEXT ·multiplyI16NEON(SB), NOSPLIT, $0-8
 	MOVD p+0(FP), R1
@@ -3380,7 +3670,7 @@ TEXT ·multiplyI16NEON(SB), NOSPLIT, $0-8
 	MOVD (Product_Panel+32)(R1), R12
 	ADD R12<<1, R12, R13
 	MOVD $constants<>(SB), R14
-	FMOVQ 384(R14), F30
+	FMOVQ 416(R14), F30
 	CMP $6, R4
 	BLT L2
 L1:
@@ -3743,51 +4033,16 @@ L7:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP13(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	VTBL V30.B16, [V1.B16], V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VTBL V30.B16, [V2.B16], V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VTBL V30.B16, [V3.B16], V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VTBL V30.B16, [V4.B16], V4.B16; \
-	FMOVQ (64+w)(R8), F5; \
-	VTBL V30.B16, [V5.B16], V5.B16; \
-	FMOVQ (80+w)(R8), F6; \
-	VTBL V30.B16, [V6.B16], V6.B16; \
-	FMOVQ (96+w)(R8), F7; \
-	VTBL V30.B16, [V7.B16], V7.B16; \
-	FMOVQ (112+w)(R8), F8; \
-	VTBL V30.B16, [V8.B16], V8.B16; \
-	FMOVS (0+x)(R9), F0; \
-	WORD $0x0f402029 /* smlal.h[0] v9, v1, v0 */; \
-	WORD $0x4f502029 /* smlal2.h[1] v9, v1, v0 */; \
-	WORD $0x0f40204a /* smlal.h[0] v10, v2, v0 */; \
-	WORD $0x4f50204a /* smlal2.h[1] v10, v2, v0 */; \
-	WORD $0x0f40206b /* smlal.h[0] v11, v3, v0 */; \
-	WORD $0x4f50206b /* smlal2.h[1] v11, v3, v0 */; \
-	WORD $0x0f40208c /* smlal.h[0] v12, v4, v0 */; \
-	WORD $0x4f50208c /* smlal2.h[1] v12, v4, v0 */; \
-	WORD $0x0f4020ad /* smlal.h[0] v13, v5, v0 */; \
-	WORD $0x4f5020ad /* smlal2.h[1] v13, v5, v0 */; \
-	WORD $0x0f4020ce /* smlal.h[0] v14, v6, v0 */; \
-	WORD $0x4f5020ce /* smlal2.h[1] v14, v6, v0 */; \
-	WORD $0x0f4020ef /* smlal.h[0] v15, v7, v0 */; \
-	WORD $0x4f5020ef /* smlal2.h[1] v15, v7, v0 */; \
-	WORD $0x0f402110 /* smlal.h[0] v16, v8, v0 */; \
-	WORD $0x4f502110 /* smlal2.h[1] v16, v8, v0 */; \
-
 	CMP $8, R10
 	BLT L9
 L8:
-	STEP13(0, 0)
+	STEP7(0, 0)
 	ADD R12<<0, R8, R8
-	STEP13(0, 4)
+	STEP7(0, 4)
 	ADD R12<<0, R8, R8
-	STEP13(0, 8)
+	STEP7(0, 8)
 	ADD R12<<0, R8, R8
-	STEP13(0, 12)
+	STEP7(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -3914,7 +4169,7 @@ L11:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP14(w, x) \
+#define STEP13(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VTBL V30.B16, [V1.B16], V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -3969,13 +4224,13 @@ L11:
 	CMP $8, R10
 	BLT L13
 L12:
-	STEP14(0, 0)
+	STEP13(0, 0)
 	ADD R12<<0, R8, R8
-	STEP14(0, 4)
+	STEP13(0, 4)
 	ADD R12<<0, R8, R8
-	STEP14(0, 8)
+	STEP13(0, 8)
 	ADD R12<<0, R8, R8
-	STEP14(0, 12)
+	STEP13(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -4164,7 +4419,7 @@ L15:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP15(w, x) \
+#define STEP14(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VTBL V30.B16, [V1.B16], V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -4204,13 +4459,13 @@ L15:
 	CMP $8, R10
 	BLT L17
 L16:
-	STEP15(0, 0)
+	STEP14(0, 0)
 	ADD R12<<0, R8, R8
-	STEP15(0, 4)
+	STEP14(0, 4)
 	ADD R12<<0, R8, R8
-	STEP15(0, 8)
+	STEP14(0, 8)
 	ADD R12<<0, R8, R8
-	STEP15(0, 12)
+	STEP14(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -4365,7 +4620,7 @@ L19:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP16(w, x) \
+#define STEP15(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VTBL V30.B16, [V1.B16], V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -4414,13 +4669,13 @@ L19:
 	CMP $8, R10
 	BLT L21
 L20:
-	STEP16(0, 0)
+	STEP15(0, 0)
 	ADD R12<<0, R8, R8
-	STEP16(0, 4)
+	STEP15(0, 4)
 	ADD R12<<0, R8, R8
-	STEP16(0, 8)
+	STEP15(0, 8)
 	ADD R12<<0, R8, R8
-	STEP16(0, 12)
+	STEP15(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -4613,7 +4868,7 @@ L23:
 	MOVD Product_Depth(R1), R10
 	MOVD (Product_Panel+40)(R1), R11
 	ADD R7<<2, R11, R11
-#define STEP17(w, x) \
+#define STEP16(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VTBL V30.B16, [V1.B16], V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -4671,13 +4926,13 @@ L23:
 	CMP $8, R10
 	BLT L25
 L24:
-	STEP17(0, 0)
+	STEP16(0, 0)
 	ADD R12<<0, R8, R8
-	STEP17(0, 4)
+	STEP16(0, 4)
 	ADD R12<<0, R8, R8
-	STEP17(0, 8)
+	STEP16(0, 8)
 	ADD R12<<0, R8, R8
-	STEP17(0, 12)
+	STEP16(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -4883,9 +5138,9 @@ TEXT ·levelsQ8ShortNEON(SB), NOSPLIT, $0-72
 	MOVD scales_base+24(FP), R3
 	MOVD x_base+48(FP), R4
 	MOVD $constants<>(SB), R14
-	FMOVQ 400(R14), F3
+	FMOVQ 432(R14), F3
 	MOVD $constants<>(SB), R14
-	FMOVQ 416(R14), F4
+	FMOVQ 448(R14), F4
 	MOVD $constants<>(SB), R14
 	FMOVQ 240(R14), F5
 	CMP $32, R1
@@ -4931,7 +5186,7 @@ L1:
 	MOVD $constants<>(SB), R14
 	FMOVQ 272(R14), F0
 	MOVD $constants<>(SB), R14
-	FMOVQ 432(R14), F7
+	FMOVQ 464(R14), F7
 	WORD $0x6e27dc21 /* fmul v1, v1, v7 */
 	WORD $0x4e21d400 /* fadd v0, v0, v1 */
 	WORD $0x6e261c00 /* eor v0, v0, v6 */
@@ -4961,7 +5216,7 @@ L1:
 	FMOVQ 304(R14), F1
 	WORD $0x4e21d821 /* scvtf v1, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 448(R14), F7
+	FMOVQ 480(R14), F7
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F2
 	VMOV V1.B16, V31.B16
@@ -5056,7 +5311,7 @@ L4:
 	WORD $0x4e271c21 /* and v1, v1, v7 */
 	WORD $0x4e21d821 /* scvtf v1, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 448(R14), F7
+	FMOVQ 480(R14), F7
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F2
 	VMOV V1.B16, V31.B16
@@ -5068,7 +5323,7 @@ L4:
 	WORD $0x6e21fc42 /* fdiv v2, v2, v1 */
 	FMOVS F1, 0(R3)
 	MOVD $constants<>(SB), R14
-	FMOVQ 464(R14), F7
+	FMOVQ 496(R14), F7
 	WORD $0x6e22ded6 /* fmul v22, v22, v2 */
 	WORD $0x4e23f6d6 /* fmax v22, v22, v3 */
 	WORD $0x4ea4f6d6 /* fmin v22, v22, v4 */
@@ -5152,7 +5407,7 @@ TEXT ·multiplyQ8NEON(SB), NOSPLIT, $0-8
 	MOVD (Product_Panel+32)(R1), R12
 	ADD R12<<1, R12, R13
 	MOVD $constants<>(SB), R14
-	FMOVQ 480(R14), F30
+	FMOVQ 512(R14), F30
 	CMP $6, R4
 	BLT L2
 L1:
@@ -5167,7 +5422,7 @@ L3:
 	CMP $32, R10
 	BLT L5
 L4:
-#define STEP18(w, x) \
+#define STEP17(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -5237,13 +5492,13 @@ L4:
 	VMOV V25.B16, V26.B16
 	VMOV V25.B16, V27.B16
 	VMOV V25.B16, V28.B16
-	STEP18(0, 0)
+	STEP17(0, 0)
 	ADD R12<<0, R8, R8
-	STEP18(0, 4)
+	STEP17(0, 4)
 	ADD R12<<0, R8, R8
-	STEP18(0, 8)
+	STEP17(0, 8)
 	ADD R12<<0, R8, R8
-	STEP18(0, 12)
+	STEP17(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -5254,13 +5509,13 @@ L4:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	STEP18(0, 16)
+	STEP17(0, 16)
 	ADD R12<<0, R8, R8
-	STEP18(0, 20)
+	STEP17(0, 20)
 	ADD R12<<0, R8, R8
-	STEP18(0, 24)
+	STEP17(0, 24)
 	ADD R12<<0, R8, R8
-	STEP18(0, 28)
+	STEP17(0, 28)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -5272,7 +5527,7 @@ L4:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP19(w, x) \
+#define STEP18(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -5523,7 +5778,7 @@ L4:
 	FMOVQ F28, 688(R14); \
 	ADD $48, R9, R9; \
 
-	STEP19(0, 0)
+	STEP18(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -5552,7 +5807,7 @@ L7:
 	CMP $32, R10
 	BLT L9
 L8:
-#define STEP20(w, x) \
+#define STEP19(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -5588,13 +5843,13 @@ L8:
 	VMOV V9.B16, V14.B16
 	VMOV V9.B16, V15.B16
 	VMOV V9.B16, V16.B16
-	STEP20(0, 0)
+	STEP19(0, 0)
 	ADD R12<<0, R8, R8
-	STEP20(0, 4)
+	STEP19(0, 4)
 	ADD R12<<0, R8, R8
-	STEP20(0, 8)
+	STEP19(0, 8)
 	ADD R12<<0, R8, R8
-	STEP20(0, 12)
+	STEP19(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -5612,13 +5867,13 @@ L8:
 	ADD R13<<0, R5, R14
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
-	STEP20(0, 16)
+	STEP19(0, 16)
 	ADD R12<<0, R8, R8
-	STEP20(0, 20)
+	STEP19(0, 20)
 	ADD R12<<0, R8, R8
-	STEP20(0, 24)
+	STEP19(0, 24)
 	ADD R12<<0, R8, R8
-	STEP20(0, 28)
+	STEP19(0, 28)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -5637,7 +5892,7 @@ L8:
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP21(w, x) \
+#define STEP20(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -5732,7 +5987,7 @@ L8:
 	FMOVQ F16, 112(R14); \
 	ADD $48, R9, R9; \
 
-	STEP21(0, 0)
+	STEP20(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -5753,7 +6008,7 @@ L11:
 	CMP $32, R10
 	BLT L13
 L12:
-#define STEP22(w, x) \
+#define STEP21(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -5807,13 +6062,13 @@ L12:
 	VMOV V17.B16, V22.B16
 	VMOV V17.B16, V23.B16
 	VMOV V17.B16, V24.B16
-	STEP22(0, 0)
+	STEP21(0, 0)
 	ADD R12<<0, R8, R8
-	STEP22(0, 4)
+	STEP21(0, 4)
 	ADD R12<<0, R8, R8
-	STEP22(0, 8)
+	STEP21(0, 8)
 	ADD R12<<0, R8, R8
-	STEP22(0, 12)
+	STEP21(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -5831,13 +6086,13 @@ L12:
 	ADD R13<<0, R5, R14
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
-	STEP22(0, 16)
+	STEP21(0, 16)
 	ADD R12<<0, R8, R8
-	STEP22(0, 20)
+	STEP21(0, 20)
 	ADD R12<<0, R8, R8
-	STEP22(0, 24)
+	STEP21(0, 24)
 	ADD R12<<0, R8, R8
-	STEP22(0, 28)
+	STEP21(0, 28)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -5856,7 +6111,7 @@ L12:
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP23(w, x) \
+#define STEP22(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -6027,7 +6282,7 @@ L12:
 	FMOVQ F24, 240(R14); \
 	ADD $48, R9, R9; \
 
-	STEP23(0, 0)
+	STEP22(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -6048,7 +6303,7 @@ L15:
 	CMP $32, R10
 	BLT L17
 L16:
-#define STEP24(w, x) \
+#define STEP23(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -6088,13 +6343,13 @@ L16:
 	VMOV V13.B16, V14.B16
 	VMOV V13.B16, V15.B16
 	VMOV V13.B16, V16.B16
-	STEP24(0, 0)
+	STEP23(0, 0)
 	ADD R12<<0, R8, R8
-	STEP24(0, 4)
+	STEP23(0, 4)
 	ADD R12<<0, R8, R8
-	STEP24(0, 8)
+	STEP23(0, 8)
 	ADD R12<<0, R8, R8
-	STEP24(0, 12)
+	STEP23(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -6105,13 +6360,13 @@ L16:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	STEP24(0, 16)
+	STEP23(0, 16)
 	ADD R12<<0, R8, R8
-	STEP24(0, 20)
+	STEP23(0, 20)
 	ADD R12<<0, R8, R8
-	STEP24(0, 24)
+	STEP23(0, 24)
 	ADD R12<<0, R8, R8
-	STEP24(0, 28)
+	STEP23(0, 28)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -6123,7 +6378,7 @@ L16:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP25(w, x) \
+#define STEP24(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -6254,7 +6509,7 @@ L16:
 	FMOVQ F16, 304(R14); \
 	ADD $48, R9, R9; \
 
-	STEP25(0, 0)
+	STEP24(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -6278,7 +6533,7 @@ L19:
 	CMP $32, R10
 	BLT L21
 L20:
-#define STEP26(w, x) \
+#define STEP25(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -6328,13 +6583,13 @@ L20:
 	VMOV V17.B16, V18.B16
 	VMOV V17.B16, V19.B16
 	VMOV V17.B16, V20.B16
-	STEP26(0, 0)
+	STEP25(0, 0)
 	ADD R12<<0, R8, R8
-	STEP26(0, 4)
+	STEP25(0, 4)
 	ADD R12<<0, R8, R8
-	STEP26(0, 8)
+	STEP25(0, 8)
 	ADD R12<<0, R8, R8
-	STEP26(0, 12)
+	STEP25(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -6345,13 +6600,13 @@ L20:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	STEP26(0, 16)
+	STEP25(0, 16)
 	ADD R12<<0, R8, R8
-	STEP26(0, 20)
+	STEP25(0, 20)
 	ADD R12<<0, R8, R8
-	STEP26(0, 24)
+	STEP25(0, 24)
 	ADD R12<<0, R8, R8
-	STEP26(0, 28)
+	STEP25(0, 28)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -6363,7 +6618,7 @@ L20:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP27(w, x) \
+#define STEP26(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -6534,7 +6789,7 @@ L20:
 	FMOVQ F20, 432(R14); \
 	ADD $48, R9, R9; \
 
-	STEP27(0, 0)
+	STEP26(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -6558,7 +6813,7 @@ L23:
 	CMP $32, R10
 	BLT L25
 L24:
-#define STEP28(w, x) \
+#define STEP27(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x6e3e1c21 /* eor v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -6618,13 +6873,13 @@ L24:
 	VMOV V21.B16, V22.B16
 	VMOV V21.B16, V23.B16
 	VMOV V21.B16, V24.B16
-	STEP28(0, 0)
+	STEP27(0, 0)
 	ADD R12<<0, R8, R8
-	STEP28(0, 4)
+	STEP27(0, 4)
 	ADD R12<<0, R8, R8
-	STEP28(0, 8)
+	STEP27(0, 8)
 	ADD R12<<0, R8, R8
-	STEP28(0, 12)
+	STEP27(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -6635,13 +6890,13 @@ L24:
 	ADD R13<<0, R5, R14
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
-	STEP28(0, 16)
+	STEP27(0, 16)
 	ADD R12<<0, R8, R8
-	STEP28(0, 20)
+	STEP27(0, 20)
 	ADD R12<<0, R8, R8
-	STEP28(0, 24)
+	STEP27(0, 24)
 	ADD R12<<0, R8, R8
-	STEP28(0, 28)
+	STEP27(0, 28)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -6653,7 +6908,7 @@ L24:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP29(w, x) \
+#define STEP28(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -6864,7 +7119,7 @@ L24:
 	FMOVQ F24, 560(R14); \
 	ADD $48, R9, R9; \
 
-	STEP29(0, 0)
+	STEP28(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -6894,7 +7149,7 @@ L1:
 	FMOVQ 96(R3), F28
 	FMOVQ 112(R3), F29
 	MOVD $constants<>(SB), R14
-	FMOVQ 496(R14), F4
+	FMOVQ 528(R14), F4
 	WORD $0x6e201c00 /* eor v0, v0, v0 */
 	WORD $0x4e241ec3 /* and v3, v22, v4 */
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
@@ -6917,9 +7172,9 @@ L1:
 	VREV64 V0.S4, V3.S4
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 512(R14), F1
+	FMOVQ 544(R14), F1
 	MOVD $constants<>(SB), R14
-	FMOVQ 528(R14), F3
+	FMOVQ 560(R14), F3
 	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 336(R14), F3
@@ -6983,7 +7238,7 @@ L1:
 	VREV64 V4.S4, V3.S4
 	WORD $0x4ea38484 /* add v4, v4, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 544(R14), F3
+	FMOVQ 576(R14), F3
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 36(R2)
 	MOVD $constants<>(SB), R14
@@ -7012,7 +7267,7 @@ TEXT ·multiplyQ4NEON(SB), NOSPLIT, $0-8
 	MOVD (Product_Panel+32)(R1), R12
 	ADD R12<<1, R12, R13
 	MOVD $constants<>(SB), R14
-	FMOVQ 560(R14), F30
+	FMOVQ 592(R14), F30
 	CMP $6, R4
 	BLT L2
 L1:
@@ -7027,7 +7282,7 @@ L3:
 	CMP $32, R10
 	BLT L5
 L4:
-#define STEP30(w, x) \
+#define STEP29(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -7135,13 +7390,13 @@ L4:
 	VMOV V25.B16, V26.B16
 	VMOV V25.B16, V27.B16
 	VMOV V25.B16, V28.B16
-	STEP30(0, 0)
+	STEP29(0, 0)
 	ADD R12<<0, R8, R8
-	STEP30(0, 4)
+	STEP29(0, 4)
 	ADD R12<<0, R8, R8
-	STEP30(0, 8)
+	STEP29(0, 8)
 	ADD R12<<0, R8, R8
-	STEP30(0, 12)
+	STEP29(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7153,7 +7408,7 @@ L4:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-	STEP19(0, 0)
+	STEP18(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -7182,7 +7437,7 @@ L7:
 	CMP $32, R10
 	BLT L9
 L8:
-#define STEP31(w, x) \
+#define STEP30(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -7243,13 +7498,13 @@ L8:
 	VMOV V9.B16, V14.B16
 	VMOV V9.B16, V15.B16
 	VMOV V9.B16, V16.B16
-	STEP31(0, 0)
+	STEP30(0, 0)
 	ADD R12<<0, R8, R8
-	STEP31(0, 4)
+	STEP30(0, 4)
 	ADD R12<<0, R8, R8
-	STEP31(0, 8)
+	STEP30(0, 8)
 	ADD R12<<0, R8, R8
-	STEP31(0, 12)
+	STEP30(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7268,7 +7523,7 @@ L8:
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-	STEP21(0, 0)
+	STEP20(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -7289,7 +7544,7 @@ L11:
 	CMP $32, R10
 	BLT L13
 L12:
-#define STEP32(w, x) \
+#define STEP31(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -7377,13 +7632,13 @@ L12:
 	VMOV V17.B16, V22.B16
 	VMOV V17.B16, V23.B16
 	VMOV V17.B16, V24.B16
-	STEP32(0, 0)
+	STEP31(0, 0)
 	ADD R12<<0, R8, R8
-	STEP32(0, 4)
+	STEP31(0, 4)
 	ADD R12<<0, R8, R8
-	STEP32(0, 8)
+	STEP31(0, 8)
 	ADD R12<<0, R8, R8
-	STEP32(0, 12)
+	STEP31(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7402,7 +7657,7 @@ L12:
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-	STEP23(0, 0)
+	STEP22(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -7423,7 +7678,7 @@ L15:
 	CMP $32, R10
 	BLT L17
 L16:
-#define STEP33(w, x) \
+#define STEP32(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -7486,13 +7741,13 @@ L16:
 	VMOV V13.B16, V14.B16
 	VMOV V13.B16, V15.B16
 	VMOV V13.B16, V16.B16
-	STEP33(0, 0)
+	STEP32(0, 0)
 	ADD R12<<0, R8, R8
-	STEP33(0, 4)
+	STEP32(0, 4)
 	ADD R12<<0, R8, R8
-	STEP33(0, 8)
+	STEP32(0, 8)
 	ADD R12<<0, R8, R8
-	STEP33(0, 12)
+	STEP32(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7504,7 +7759,7 @@ L16:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-	STEP25(0, 0)
+	STEP24(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -7528,7 +7783,7 @@ L19:
 	CMP $32, R10
 	BLT L21
 L20:
-#define STEP34(w, x) \
+#define STEP33(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -7606,13 +7861,13 @@ L20:
 	VMOV V17.B16, V18.B16
 	VMOV V17.B16, V19.B16
 	VMOV V17.B16, V20.B16
-	STEP34(0, 0)
+	STEP33(0, 0)
 	ADD R12<<0, R8, R8
-	STEP34(0, 4)
+	STEP33(0, 4)
 	ADD R12<<0, R8, R8
-	STEP34(0, 8)
+	STEP33(0, 8)
 	ADD R12<<0, R8, R8
-	STEP34(0, 12)
+	STEP33(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7624,7 +7879,7 @@ L20:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-	STEP27(0, 0)
+	STEP26(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -7648,7 +7903,7 @@ L23:
 	CMP $32, R10
 	BLT L25
 L24:
-#define STEP35(w, x) \
+#define STEP34(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -7741,13 +7996,13 @@ L24:
 	VMOV V21.B16, V22.B16
 	VMOV V21.B16, V23.B16
 	VMOV V21.B16, V24.B16
-	STEP35(0, 0)
+	STEP34(0, 0)
 	ADD R12<<0, R8, R8
-	STEP35(0, 4)
+	STEP34(0, 4)
 	ADD R12<<0, R8, R8
-	STEP35(0, 8)
+	STEP34(0, 8)
 	ADD R12<<0, R8, R8
-	STEP35(0, 12)
+	STEP34(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7759,7 +8014,7 @@ L24:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-	STEP29(0, 0)
+	STEP28(0, 0)
 	ADD $64, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -7789,7 +8044,7 @@ L1:
 	FMOVQ 96(R3), F28
 	FMOVQ 112(R3), F29
 	MOVD $constants<>(SB), R14
-	FMOVQ 496(R14), F4
+	FMOVQ 528(R14), F4
 	WORD $0x6e201c00 /* eor v0, v0, v0 */
 	WORD $0x4e241ec3 /* and v3, v22, v4 */
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
@@ -7812,9 +8067,9 @@ L1:
 	VREV64 V0.S4, V3.S4
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 512(R14), F1
+	FMOVQ 544(R14), F1
 	MOVD $constants<>(SB), R14
-	FMOVQ 528(R14), F3
+	FMOVQ 560(R14), F3
 	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 336(R14), F3
@@ -7878,11 +8133,11 @@ L1:
 	VREV64 V4.S4, V3.S4
 	WORD $0x4ea38484 /* add v4, v4, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 544(R14), F3
+	FMOVQ 576(R14), F3
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 36(R2)
 	MOVD $constants<>(SB), R14
-	FMOVQ 576(R14), F3
+	FMOVQ 608(R14), F3
 	WORD $0x4ea39c84 /* mul v4, v4, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 240(R14), F3
@@ -7907,7 +8162,7 @@ TEXT ·multiplyQ4MinNEON(SB), NOSPLIT, $0-8
 	MOVD (Product_Panel+32)(R1), R12
 	ADD R12<<1, R12, R13
 	MOVD $constants<>(SB), R14
-	FMOVQ 560(R14), F30
+	FMOVQ 592(R14), F30
 	CMP $6, R4
 	BLT L2
 L1:
@@ -7952,13 +8207,13 @@ L4:
 	VMOV V25.B16, V26.B16
 	VMOV V25.B16, V27.B16
 	VMOV V25.B16, V28.B16
-	STEP30(0, 0)
+	STEP29(0, 0)
 	ADD R12<<0, R8, R8
-	STEP30(0, 4)
+	STEP29(0, 4)
 	ADD R12<<0, R8, R8
-	STEP30(0, 8)
+	STEP29(0, 8)
 	ADD R12<<0, R8, R8
-	STEP30(0, 12)
+	STEP29(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -7970,7 +8225,7 @@ L4:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP36(w, x) \
+#define STEP35(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -8265,7 +8520,7 @@ L4:
 	FMOVQ F28, 688(R14); \
 	ADD $48, R9, R9; \
 
-	STEP36(0, 0)
+	STEP35(0, 0)
 	ADD $128, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -8303,13 +8558,13 @@ L8:
 	VMOV V9.B16, V14.B16
 	VMOV V9.B16, V15.B16
 	VMOV V9.B16, V16.B16
-	STEP31(0, 0)
+	STEP30(0, 0)
 	ADD R12<<0, R8, R8
-	STEP31(0, 4)
+	STEP30(0, 4)
 	ADD R12<<0, R8, R8
-	STEP31(0, 8)
+	STEP30(0, 8)
 	ADD R12<<0, R8, R8
-	STEP31(0, 12)
+	STEP30(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -8328,7 +8583,7 @@ L8:
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP37(w, x) \
+#define STEP36(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -8449,7 +8704,7 @@ L8:
 	FMOVQ F16, 112(R14); \
 	ADD $48, R9, R9; \
 
-	STEP37(0, 0)
+	STEP36(0, 0)
 	ADD $128, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -8488,13 +8743,13 @@ L12:
 	VMOV V17.B16, V22.B16
 	VMOV V17.B16, V23.B16
 	VMOV V17.B16, V24.B16
-	STEP32(0, 0)
+	STEP31(0, 0)
 	ADD R12<<0, R8, R8
-	STEP32(0, 4)
+	STEP31(0, 4)
 	ADD R12<<0, R8, R8
-	STEP32(0, 8)
+	STEP31(0, 8)
 	ADD R12<<0, R8, R8
-	STEP32(0, 12)
+	STEP31(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -8513,7 +8768,7 @@ L12:
 	PRFM 64(R14), PLDL2KEEP
 	ADD R6<<1, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP38(w, x) \
+#define STEP37(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -8720,7 +8975,7 @@ L12:
 	FMOVQ F24, 240(R14); \
 	ADD $48, R9, R9; \
 
-	STEP38(0, 0)
+	STEP37(0, 0)
 	ADD $128, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -8756,13 +9011,13 @@ L16:
 	VMOV V13.B16, V14.B16
 	VMOV V13.B16, V15.B16
 	VMOV V13.B16, V16.B16
-	STEP33(0, 0)
+	STEP32(0, 0)
 	ADD R12<<0, R8, R8
-	STEP33(0, 4)
+	STEP32(0, 4)
 	ADD R12<<0, R8, R8
-	STEP33(0, 8)
+	STEP32(0, 8)
 	ADD R12<<0, R8, R8
-	STEP33(0, 12)
+	STEP32(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -8774,7 +9029,7 @@ L16:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP39(w, x) \
+#define STEP38(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -8931,7 +9186,7 @@ L16:
 	FMOVQ F16, 304(R14); \
 	ADD $48, R9, R9; \
 
-	STEP39(0, 0)
+	STEP38(0, 0)
 	ADD $128, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -8975,13 +9230,13 @@ L20:
 	VMOV V17.B16, V18.B16
 	VMOV V17.B16, V19.B16
 	VMOV V17.B16, V20.B16
-	STEP34(0, 0)
+	STEP33(0, 0)
 	ADD R12<<0, R8, R8
-	STEP34(0, 4)
+	STEP33(0, 4)
 	ADD R12<<0, R8, R8
-	STEP34(0, 8)
+	STEP33(0, 8)
 	ADD R12<<0, R8, R8
-	STEP34(0, 12)
+	STEP33(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -8993,7 +9248,7 @@ L20:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP40(w, x) \
+#define STEP39(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -9196,7 +9451,7 @@ L20:
 	FMOVQ F20, 432(R14); \
 	ADD $48, R9, R9; \
 
-	STEP40(0, 0)
+	STEP39(0, 0)
 	ADD $128, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -9245,13 +9500,13 @@ L24:
 	VMOV V21.B16, V22.B16
 	VMOV V21.B16, V23.B16
 	VMOV V21.B16, V24.B16
-	STEP35(0, 0)
+	STEP34(0, 0)
 	ADD R12<<0, R8, R8
-	STEP35(0, 4)
+	STEP34(0, 4)
 	ADD R12<<0, R8, R8
-	STEP35(0, 8)
+	STEP34(0, 8)
 	ADD R12<<0, R8, R8
-	STEP35(0, 12)
+	STEP34(0, 12)
 	SUB R13, R8
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
@@ -9263,7 +9518,7 @@ L24:
 	PRFM 0(R14), PLDL2KEEP
 	ADD R6<<0, R5, R5
 	PRFM 1024(R11), PLDL2KEEP
-#define STEP41(w, x) \
+#define STEP40(w, x) \
 	FMOVS 32(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 36(R9), F1; \
@@ -9512,7 +9767,7 @@ L24:
 	FMOVQ F24, 560(R14); \
 	ADD $48, R9, R9; \
 
-	STEP41(0, 0)
+	STEP40(0, 0)
 	ADD $128, R11, R11
 	ADD $-32, R10, R10
 	CMP $32, R10
@@ -9542,7 +9797,7 @@ L1:
 	FMOVQ 96(R3), F28
 	FMOVQ 112(R3), F29
 	MOVD $constants<>(SB), R14
-	FMOVQ 496(R14), F4
+	FMOVQ 528(R14), F4
 	WORD $0x6e201c00 /* eor v0, v0, v0 */
 	WORD $0x4e241ec3 /* and v3, v22, v4 */
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
@@ -9565,9 +9820,9 @@ L1:
 	VREV64 V0.S4, V3.S4
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 512(R14), F1
+	FMOVQ 544(R14), F1
 	MOVD $constants<>(SB), R14
-	FMOVQ 528(R14), F3
+	FMOVQ 560(R14), F3
 	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 336(R14), F3
@@ -9634,7 +9889,7 @@ L1:
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 44(R2)
 	MOVD $constants<>(SB), R14
-	FMOVQ 544(R14), F3
+	FMOVQ 576(R14), F3
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 36(R2)
 	MOVD $constants<>(SB), R14
@@ -9663,7 +9918,7 @@ TEXT ·multiplyQ4TableNEON(SB), NOSPLIT, $0-8
 	MOVD (Product_Panel+32)(R1), R12
 	ADD R12<<1, R12, R13
 	MOVD $constants<>(SB), R14
-	FMOVQ 560(R14), F30
+	FMOVQ 592(R14), F30
 	CMP $6, R4
 	BLT L2
 L1:
@@ -9678,7 +9933,7 @@ L3:
 	CMP $32, R10
 	BLT L5
 L4:
-#define STEP42(w, x) \
+#define STEP41(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
 	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
@@ -9710,7 +9965,7 @@ L4:
 	WORD $0x4f80e07b /* sdot.4b[0] v27, v3, v0 */; \
 	WORD $0x4f80e09c /* sdot.4b[0] v28, v4, v0 */; \
 
-#define STEP43(w, x) \
+#define STEP42(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -9961,7 +10216,7 @@ L4:
 	FMOVQ F28, 688(R14); \
 	ADD $32, R9, R9; \
 
-#define STEP44(w, x) \
+#define STEP43(w, x) \
 	FMOVS 24(R9), F5; \
 	VDUP V5.S[0], V5.S4; \
 	VMOV V5.B16, V6.B16; \
@@ -9993,8 +10248,8 @@ L4:
 	VMOV V25.B16, V27.B16; \
 	VMOV V25.B16, V28.B16; \
 
-	STEP44(0, 0)
-#define STEP45(w, x) \
+	STEP43(0, 0)
+#define STEP44(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -10009,21 +10264,21 @@ L4:
 	VTBL V3.B16, [V0.B16], V3.B16; \
 	VTBL V4.B16, [V0.B16], V4.B16; \
 
-	STEP45(0, 0)
-	STEP42(0, 0)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP42(0, 4)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP42(0, 8)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP42(0, 12)
-	SUB R13, R8
-	STEP43(0, 0)
 	STEP44(0, 0)
-#define STEP46(w, x) \
+	STEP41(0, 0)
+	ADD R12<<0, R8, R8
+	STEP44(0, 0)
+	STEP41(0, 4)
+	ADD R12<<0, R8, R8
+	STEP44(0, 0)
+	STEP41(0, 8)
+	ADD R12<<0, R8, R8
+	STEP44(0, 0)
+	STEP41(0, 12)
+	SUB R13, R8
+	STEP42(0, 0)
+	STEP43(0, 0)
+#define STEP45(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VUSHR $4, V1.B16, V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -10038,19 +10293,19 @@ L4:
 	VTBL V3.B16, [V0.B16], V3.B16; \
 	VTBL V4.B16, [V0.B16], V4.B16; \
 
-	STEP46(0, 0)
-	STEP42(0, 0)
+	STEP45(0, 0)
+	STEP41(0, 0)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP42(0, 4)
+	STEP45(0, 0)
+	STEP41(0, 4)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP42(0, 8)
+	STEP45(0, 0)
+	STEP41(0, 8)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP42(0, 12)
+	STEP45(0, 0)
+	STEP41(0, 12)
 	SUB R13, R8
-	STEP43(64, 0)
+	STEP42(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -10090,7 +10345,7 @@ L7:
 	CMP $32, R10
 	BLT L9
 L8:
-#define STEP47(w, x) \
+#define STEP46(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
 	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
@@ -10101,7 +10356,7 @@ L8:
 	WORD $0x4f80e0ef /* sdot.4b[0] v15, v7, v0 */; \
 	WORD $0x4f80e110 /* sdot.4b[0] v16, v8, v0 */; \
 
-#define STEP48(w, x) \
+#define STEP47(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -10196,7 +10451,7 @@ L8:
 	FMOVQ F16, 112(R14); \
 	ADD $32, R9, R9; \
 
-#define STEP49(w, x) \
+#define STEP48(w, x) \
 	FMOVS 24(R9), F9; \
 	VDUP V9.S[0], V9.S4; \
 	VMOV V9.B16, V10.B16; \
@@ -10207,8 +10462,8 @@ L8:
 	VMOV V9.B16, V15.B16; \
 	VMOV V9.B16, V16.B16; \
 
-	STEP49(0, 0)
-#define STEP50(w, x) \
+	STEP48(0, 0)
+#define STEP49(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -10235,21 +10490,21 @@ L8:
 	VTBL V7.B16, [V0.B16], V7.B16; \
 	VTBL V8.B16, [V0.B16], V8.B16; \
 
-	STEP50(0, 0)
-	STEP47(0, 0)
-	ADD R12<<0, R8, R8
-	STEP50(0, 0)
-	STEP47(0, 4)
-	ADD R12<<0, R8, R8
-	STEP50(0, 0)
-	STEP47(0, 8)
-	ADD R12<<0, R8, R8
-	STEP50(0, 0)
-	STEP47(0, 12)
-	SUB R13, R8
-	STEP48(0, 0)
 	STEP49(0, 0)
-#define STEP51(w, x) \
+	STEP46(0, 0)
+	ADD R12<<0, R8, R8
+	STEP49(0, 0)
+	STEP46(0, 4)
+	ADD R12<<0, R8, R8
+	STEP49(0, 0)
+	STEP46(0, 8)
+	ADD R12<<0, R8, R8
+	STEP49(0, 0)
+	STEP46(0, 12)
+	SUB R13, R8
+	STEP47(0, 0)
+	STEP48(0, 0)
+#define STEP50(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VUSHR $4, V1.B16, V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -10276,19 +10531,19 @@ L8:
 	VTBL V7.B16, [V0.B16], V7.B16; \
 	VTBL V8.B16, [V0.B16], V8.B16; \
 
-	STEP51(0, 0)
-	STEP47(0, 0)
+	STEP50(0, 0)
+	STEP46(0, 0)
 	ADD R12<<0, R8, R8
-	STEP51(0, 0)
-	STEP47(0, 4)
+	STEP50(0, 0)
+	STEP46(0, 4)
 	ADD R12<<0, R8, R8
-	STEP51(0, 0)
-	STEP47(0, 8)
+	STEP50(0, 0)
+	STEP46(0, 8)
 	ADD R12<<0, R8, R8
-	STEP51(0, 0)
-	STEP47(0, 12)
+	STEP50(0, 0)
+	STEP46(0, 12)
 	SUB R13, R8
-	STEP48(64, 0)
+	STEP47(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -10327,7 +10582,7 @@ L11:
 	CMP $32, R10
 	BLT L13
 L12:
-#define STEP52(w, x) \
+#define STEP51(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
 	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
@@ -10347,7 +10602,7 @@ L12:
 	WORD $0x4f80e0f7 /* sdot.4b[0] v23, v7, v0 */; \
 	WORD $0x4f80e118 /* sdot.4b[0] v24, v8, v0 */; \
 
-#define STEP53(w, x) \
+#define STEP52(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -10518,7 +10773,7 @@ L12:
 	FMOVQ F24, 240(R14); \
 	ADD $32, R9, R9; \
 
-#define STEP54(w, x) \
+#define STEP53(w, x) \
 	FMOVS 24(R9), F9; \
 	VDUP V9.S[0], V9.S4; \
 	VMOV V9.B16, V10.B16; \
@@ -10538,34 +10793,34 @@ L12:
 	VMOV V17.B16, V23.B16; \
 	VMOV V17.B16, V24.B16; \
 
-	STEP54(0, 0)
-	STEP50(0, 0)
-	STEP52(0, 0)
-	ADD R12<<0, R8, R8
-	STEP50(0, 0)
-	STEP52(0, 4)
-	ADD R12<<0, R8, R8
-	STEP50(0, 0)
-	STEP52(0, 8)
-	ADD R12<<0, R8, R8
-	STEP50(0, 0)
-	STEP52(0, 12)
-	SUB R13, R8
 	STEP53(0, 0)
-	STEP54(0, 0)
+	STEP49(0, 0)
 	STEP51(0, 0)
-	STEP52(0, 0)
 	ADD R12<<0, R8, R8
-	STEP51(0, 0)
-	STEP52(0, 4)
+	STEP49(0, 0)
+	STEP51(0, 4)
 	ADD R12<<0, R8, R8
-	STEP51(0, 0)
-	STEP52(0, 8)
+	STEP49(0, 0)
+	STEP51(0, 8)
 	ADD R12<<0, R8, R8
-	STEP51(0, 0)
-	STEP52(0, 12)
+	STEP49(0, 0)
+	STEP51(0, 12)
 	SUB R13, R8
-	STEP53(64, 0)
+	STEP52(0, 0)
+	STEP53(0, 0)
+	STEP50(0, 0)
+	STEP51(0, 0)
+	ADD R12<<0, R8, R8
+	STEP50(0, 0)
+	STEP51(0, 4)
+	ADD R12<<0, R8, R8
+	STEP50(0, 0)
+	STEP51(0, 8)
+	ADD R12<<0, R8, R8
+	STEP50(0, 0)
+	STEP51(0, 12)
+	SUB R13, R8
+	STEP52(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -10604,7 +10859,7 @@ L15:
 	CMP $32, R10
 	BLT L17
 L16:
-#define STEP55(w, x) \
+#define STEP54(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
 	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
@@ -10621,7 +10876,7 @@ L16:
 	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
 	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
 
-#define STEP56(w, x) \
+#define STEP55(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -10752,7 +11007,7 @@ L16:
 	FMOVQ F16, 304(R14); \
 	ADD $32, R9, R9; \
 
-#define STEP57(w, x) \
+#define STEP56(w, x) \
 	FMOVS 24(R9), F5; \
 	VDUP V5.S[0], V5.S4; \
 	VMOV V5.B16, V6.B16; \
@@ -10769,34 +11024,34 @@ L16:
 	VMOV V13.B16, V15.B16; \
 	VMOV V13.B16, V16.B16; \
 
-	STEP57(0, 0)
-	STEP45(0, 0)
-	STEP55(0, 0)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP55(0, 4)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP55(0, 8)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP55(0, 12)
-	SUB R13, R8
 	STEP56(0, 0)
-	STEP57(0, 0)
-	STEP46(0, 0)
-	STEP55(0, 0)
+	STEP44(0, 0)
+	STEP54(0, 0)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP55(0, 4)
+	STEP44(0, 0)
+	STEP54(0, 4)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP55(0, 8)
+	STEP44(0, 0)
+	STEP54(0, 8)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP55(0, 12)
+	STEP44(0, 0)
+	STEP54(0, 12)
 	SUB R13, R8
-	STEP56(64, 0)
+	STEP55(0, 0)
+	STEP56(0, 0)
+	STEP45(0, 0)
+	STEP54(0, 0)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP54(0, 4)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP54(0, 8)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP54(0, 12)
+	SUB R13, R8
+	STEP55(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -10831,7 +11086,7 @@ L19:
 	CMP $32, R10
 	BLT L21
 L20:
-#define STEP58(w, x) \
+#define STEP57(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
 	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
@@ -10853,7 +11108,7 @@ L20:
 	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
 	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
 
-#define STEP59(w, x) \
+#define STEP58(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -11024,7 +11279,7 @@ L20:
 	FMOVQ F20, 432(R14); \
 	ADD $32, R9, R9; \
 
-#define STEP60(w, x) \
+#define STEP59(w, x) \
 	FMOVS 24(R9), F5; \
 	VDUP V5.S[0], V5.S4; \
 	VMOV V5.B16, V6.B16; \
@@ -11046,34 +11301,34 @@ L20:
 	VMOV V17.B16, V19.B16; \
 	VMOV V17.B16, V20.B16; \
 
-	STEP60(0, 0)
-	STEP45(0, 0)
-	STEP58(0, 0)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP58(0, 4)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP58(0, 8)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP58(0, 12)
-	SUB R13, R8
 	STEP59(0, 0)
-	STEP60(0, 0)
-	STEP46(0, 0)
-	STEP58(0, 0)
+	STEP44(0, 0)
+	STEP57(0, 0)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP58(0, 4)
+	STEP44(0, 0)
+	STEP57(0, 4)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP58(0, 8)
+	STEP44(0, 0)
+	STEP57(0, 8)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP58(0, 12)
+	STEP44(0, 0)
+	STEP57(0, 12)
 	SUB R13, R8
-	STEP59(64, 0)
+	STEP58(0, 0)
+	STEP59(0, 0)
+	STEP45(0, 0)
+	STEP57(0, 0)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP57(0, 4)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP57(0, 8)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP57(0, 12)
+	SUB R13, R8
+	STEP58(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -11108,7 +11363,7 @@ L23:
 	CMP $32, R10
 	BLT L25
 L24:
-#define STEP61(w, x) \
+#define STEP60(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
 	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
@@ -11135,7 +11390,7 @@ L24:
 	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
 	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
 
-#define STEP62(w, x) \
+#define STEP61(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -11346,7 +11601,7 @@ L24:
 	FMOVQ F24, 560(R14); \
 	ADD $32, R9, R9; \
 
-#define STEP63(w, x) \
+#define STEP62(w, x) \
 	FMOVS 24(R9), F5; \
 	VDUP V5.S[0], V5.S4; \
 	VMOV V5.B16, V6.B16; \
@@ -11373,34 +11628,34 @@ L24:
 	VMOV V21.B16, V23.B16; \
 	VMOV V21.B16, V24.B16; \
 
-	STEP63(0, 0)
-	STEP45(0, 0)
-	STEP61(0, 0)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP61(0, 4)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP61(0, 8)
-	ADD R12<<0, R8, R8
-	STEP45(0, 0)
-	STEP61(0, 12)
-	SUB R13, R8
 	STEP62(0, 0)
-	STEP63(0, 0)
-	STEP46(0, 0)
-	STEP61(0, 0)
+	STEP44(0, 0)
+	STEP60(0, 0)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP61(0, 4)
+	STEP44(0, 0)
+	STEP60(0, 4)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP61(0, 8)
+	STEP44(0, 0)
+	STEP60(0, 8)
 	ADD R12<<0, R8, R8
-	STEP46(0, 0)
-	STEP61(0, 12)
+	STEP44(0, 0)
+	STEP60(0, 12)
 	SUB R13, R8
-	STEP62(64, 0)
+	STEP61(0, 0)
+	STEP62(0, 0)
+	STEP45(0, 0)
+	STEP60(0, 0)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP60(0, 4)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP60(0, 8)
+	ADD R12<<0, R8, R8
+	STEP45(0, 0)
+	STEP60(0, 12)
+	SUB R13, R8
+	STEP61(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -11437,7 +11692,7 @@ L1:
 	FMOVQ 32(R3), F28
 	FMOVQ 48(R3), F29
 	MOVD $constants<>(SB), R14
-	FMOVQ 496(R14), F4
+	FMOVQ 528(R14), F4
 	WORD $0x6e201c00 /* eor v0, v0, v0 */
 	WORD $0x4e241f43 /* and v3, v26, v4 */
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
@@ -11452,9 +11707,9 @@ L1:
 	VREV64 V0.S4, V3.S4
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 512(R14), F1
+	FMOVQ 544(R14), F1
 	MOVD $constants<>(SB), R14
-	FMOVQ 528(R14), F3
+	FMOVQ 560(R14), F3
 	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 336(R14), F3
@@ -11494,7 +11749,7 @@ L1:
 	VREV64 V4.S4, V3.S4
 	WORD $0x4ea38484 /* add v4, v4, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 544(R14), F3
+	FMOVQ 576(R14), F3
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 20(R2)
 	MOVD $constants<>(SB), R14
@@ -11523,7 +11778,7 @@ TEXT ·multiplyQ5MinNEON(SB), NOSPLIT, $0-8
 	MOVD (Product_Panel+32)(R1), R12
 	ADD R12<<1, R12, R13
 	MOVD $constants<>(SB), R14
-	FMOVQ 560(R14), F30
+	FMOVQ 592(R14), F30
 	CMP $6, R4
 	BLT L2
 L1:
@@ -11538,7 +11793,7 @@ L3:
 	CMP $32, R10
 	BLT L5
 L4:
-#define STEP64(w, x) \
+#define STEP63(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
 	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
@@ -11570,7 +11825,7 @@ L4:
 	WORD $0x4f80e07b /* sdot.4b[0] v27, v3, v0 */; \
 	WORD $0x4f80e09c /* sdot.4b[0] v28, v4, v0 */; \
 
-#define STEP65(w, x) \
+#define STEP64(w, x) \
 	FMOVS 40(R9), F5; \
 	VDUP V5.S[0], V5.S4; \
 	VMOV V5.B16, V6.B16; \
@@ -11602,8 +11857,8 @@ L4:
 	VMOV V25.B16, V27.B16; \
 	VMOV V25.B16, V28.B16; \
 
-	STEP65(0, 0)
-#define STEP66(w, x) \
+	STEP64(0, 0)
+#define STEP65(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -11613,7 +11868,7 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
 	VSHL $4, V31.S4, V31.S4; \
@@ -11635,8 +11890,43 @@ L4:
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
+	STEP65(0, 0)
+	STEP63(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP66(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
 	STEP66(0, 0)
-	STEP64(0, 0)
+	STEP63(0, 4)
 	ADD R12<<0, R8, R8
 #define STEP67(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -11648,30 +11938,30 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
 	STEP67(0, 0)
-	STEP64(0, 4)
+	STEP63(0, 8)
 	ADD R12<<0, R8, R8
 #define STEP68(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -11683,66 +11973,62 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
 	STEP68(0, 0)
-	STEP64(0, 8)
-	ADD R12<<0, R8, R8
+	STEP63(0, 12)
+	SUB R13, R8
 #define STEP69(w, x) \
 	FMOVQ (0+w)(R8), F1; \
-	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	VUSHR $4, V1.B16, V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
-	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	VUSHR $4, V2.B16, V2.B16; \
 	FMOVQ (32+w)(R8), F3; \
-	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	VUSHR $4, V3.B16, V3.B16; \
 	FMOVQ (48+w)(R8), F4; \
-	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	VUSHR $4, V4.B16, V4.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
 	STEP69(0, 0)
-	STEP64(0, 12)
-	SUB R13, R8
+	STEP63(0, 16)
+	ADD R12<<0, R8, R8
 #define STEP70(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VUSHR $4, V1.B16, V1.B16; \
@@ -11753,26 +12039,30 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	VUSHR $4, V4.B16, V4.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
 	STEP70(0, 0)
-	STEP64(0, 16)
+	STEP63(0, 20)
 	ADD R12<<0, R8, R8
 #define STEP71(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -11784,30 +12074,30 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	VUSHR $4, V4.B16, V4.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
 	STEP71(0, 0)
-	STEP64(0, 20)
+	STEP63(0, 24)
 	ADD R12<<0, R8, R8
 #define STEP72(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -11819,67 +12109,32 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	VUSHR $4, V4.B16, V4.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
 	STEP72(0, 0)
-	STEP64(0, 24)
-	ADD R12<<0, R8, R8
-#define STEP73(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	VUSHR $4, V1.B16, V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VUSHR $4, V2.B16, V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VUSHR $4, V3.B16, V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VUSHR $4, V4.B16, V4.B16; \
-	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 128(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 144(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 160(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 176(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
-
-	STEP73(0, 0)
-	STEP64(0, 28)
+	STEP63(0, 28)
 	SUB R13, R8
-	STEP36(0, 0)
+	STEP35(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -11921,7 +12176,7 @@ L7:
 	CMP $32, R10
 	BLT L9
 L8:
-#define STEP74(w, x) \
+#define STEP73(w, x) \
 	FMOVS 40(R9), F9; \
 	VDUP V9.S[0], V9.S4; \
 	VMOV V9.B16, V10.B16; \
@@ -11932,8 +12187,8 @@ L8:
 	VMOV V9.B16, V15.B16; \
 	VMOV V9.B16, V16.B16; \
 
-	STEP74(0, 0)
-#define STEP75(w, x) \
+	STEP73(0, 0)
+#define STEP74(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -11951,7 +12206,7 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
 	VSHL $4, V31.S4, V31.S4; \
@@ -11993,8 +12248,71 @@ L8:
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
+	STEP74(0, 0)
+	STEP46(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP75(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 624(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VSHL $3, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
 	STEP75(0, 0)
-	STEP47(0, 0)
+	STEP46(0, 4)
 	ADD R12<<0, R8, R8
 #define STEP76(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -12014,50 +12332,50 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 192(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 208(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 224(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 240(R14), F31; \
-	VSHL $3, V31.S4, V31.S4; \
+	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
 	STEP76(0, 0)
-	STEP47(0, 4)
+	STEP46(0, 8)
 	ADD R12<<0, R8, R8
 #define STEP77(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -12077,114 +12395,106 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 192(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 208(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 224(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 240(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
+	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
 	STEP77(0, 0)
-	STEP47(0, 8)
-	ADD R12<<0, R8, R8
+	STEP46(0, 12)
+	SUB R13, R8
 #define STEP78(w, x) \
 	FMOVQ (0+w)(R8), F1; \
-	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	VUSHR $4, V1.B16, V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
-	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	VUSHR $4, V2.B16, V2.B16; \
 	FMOVQ (32+w)(R8), F3; \
-	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	VUSHR $4, V3.B16, V3.B16; \
 	FMOVQ (48+w)(R8), F4; \
-	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	VUSHR $4, V4.B16, V4.B16; \
 	FMOVQ (64+w)(R8), F5; \
-	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	VUSHR $4, V5.B16, V5.B16; \
 	FMOVQ (80+w)(R8), F6; \
-	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	VUSHR $4, V6.B16, V6.B16; \
 	FMOVQ (96+w)(R8), F7; \
-	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	VUSHR $4, V7.B16, V7.B16; \
 	FMOVQ (112+w)(R8), F8; \
-	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	VUSHR $4, V8.B16, V8.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 192(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 208(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 224(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 240(R14), F31; \
-	VSHL $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
 	STEP78(0, 0)
-	STEP47(0, 12)
-	SUB R13, R8
+	STEP46(0, 16)
+	ADD R12<<0, R8, R8
 #define STEP79(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VUSHR $4, V1.B16, V1.B16; \
@@ -12203,42 +12513,50 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	VUSHR $4, V8.B16, V8.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 192(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 208(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 224(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 240(R14), F31; \
+	VUSHR $1, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
 	STEP79(0, 0)
-	STEP47(0, 16)
+	STEP46(0, 20)
 	ADD R12<<0, R8, R8
 #define STEP80(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -12258,50 +12576,50 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	VUSHR $4, V8.B16, V8.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 192(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 208(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 224(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 240(R14), F31; \
-	VUSHR $1, V31.S4, V31.S4; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
 	STEP80(0, 0)
-	STEP47(0, 20)
+	STEP46(0, 24)
 	ADD R12<<0, R8, R8
 #define STEP81(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -12321,115 +12639,52 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	VUSHR $4, V8.B16, V8.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
+	FMOVQ 624(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 192(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 208(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 224(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 240(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
+	VUSHR $3, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
 	STEP81(0, 0)
-	STEP47(0, 24)
-	ADD R12<<0, R8, R8
-#define STEP82(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	VUSHR $4, V1.B16, V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VUSHR $4, V2.B16, V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VUSHR $4, V3.B16, V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VUSHR $4, V4.B16, V4.B16; \
-	FMOVQ (64+w)(R8), F5; \
-	VUSHR $4, V5.B16, V5.B16; \
-	FMOVQ (80+w)(R8), F6; \
-	VUSHR $4, V6.B16, V6.B16; \
-	FMOVQ (96+w)(R8), F7; \
-	VUSHR $4, V7.B16, V7.B16; \
-	FMOVQ (112+w)(R8), F8; \
-	VUSHR $4, V8.B16, V8.B16; \
-	MOVD $constants<>(SB), R14; \
-	FMOVQ 592(R14), F0; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 128(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 144(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 160(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 176(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 192(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 208(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 224(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 240(R14), F31; \
-	VUSHR $3, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
-
-	STEP82(0, 0)
-	STEP47(0, 28)
+	STEP46(0, 28)
 	SUB R13, R8
-	STEP37(0, 0)
+	STEP36(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -12470,7 +12725,7 @@ L11:
 	CMP $32, R10
 	BLT L13
 L12:
-#define STEP83(w, x) \
+#define STEP82(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e029 /* sdot.4b[0] v9, v1, v0 */; \
 	WORD $0x4f80e04a /* sdot.4b[0] v10, v2, v0 */; \
@@ -12490,7 +12745,7 @@ L12:
 	WORD $0x4f80e0f7 /* sdot.4b[0] v23, v7, v0 */; \
 	WORD $0x4f80e118 /* sdot.4b[0] v24, v8, v0 */; \
 
-#define STEP84(w, x) \
+#define STEP83(w, x) \
 	FMOVS 40(R9), F9; \
 	VDUP V9.S[0], V9.S4; \
 	VMOV V9.B16, V10.B16; \
@@ -12510,32 +12765,32 @@ L12:
 	VMOV V17.B16, V23.B16; \
 	VMOV V17.B16, V24.B16; \
 
-	STEP84(0, 0)
-	STEP75(0, 0)
 	STEP83(0, 0)
+	STEP74(0, 0)
+	STEP82(0, 0)
+	ADD R12<<0, R8, R8
+	STEP75(0, 0)
+	STEP82(0, 4)
 	ADD R12<<0, R8, R8
 	STEP76(0, 0)
-	STEP83(0, 4)
+	STEP82(0, 8)
 	ADD R12<<0, R8, R8
 	STEP77(0, 0)
-	STEP83(0, 8)
-	ADD R12<<0, R8, R8
-	STEP78(0, 0)
-	STEP83(0, 12)
+	STEP82(0, 12)
 	SUB R13, R8
+	STEP78(0, 0)
+	STEP82(0, 16)
+	ADD R12<<0, R8, R8
 	STEP79(0, 0)
-	STEP83(0, 16)
+	STEP82(0, 20)
 	ADD R12<<0, R8, R8
 	STEP80(0, 0)
-	STEP83(0, 20)
+	STEP82(0, 24)
 	ADD R12<<0, R8, R8
 	STEP81(0, 0)
-	STEP83(0, 24)
-	ADD R12<<0, R8, R8
-	STEP82(0, 0)
-	STEP83(0, 28)
+	STEP82(0, 28)
 	SUB R13, R8
-	STEP38(0, 0)
+	STEP37(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -12576,7 +12831,7 @@ L15:
 	CMP $32, R10
 	BLT L17
 L16:
-#define STEP85(w, x) \
+#define STEP84(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
 	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
@@ -12593,7 +12848,7 @@ L16:
 	WORD $0x4f80e06f /* sdot.4b[0] v15, v3, v0 */; \
 	WORD $0x4f80e090 /* sdot.4b[0] v16, v4, v0 */; \
 
-#define STEP86(w, x) \
+#define STEP85(w, x) \
 	FMOVS 40(R9), F5; \
 	VDUP V5.S[0], V5.S4; \
 	VMOV V5.B16, V6.B16; \
@@ -12610,32 +12865,32 @@ L16:
 	VMOV V13.B16, V15.B16; \
 	VMOV V13.B16, V16.B16; \
 
-	STEP86(0, 0)
-	STEP66(0, 0)
 	STEP85(0, 0)
+	STEP65(0, 0)
+	STEP84(0, 0)
+	ADD R12<<0, R8, R8
+	STEP66(0, 0)
+	STEP84(0, 4)
 	ADD R12<<0, R8, R8
 	STEP67(0, 0)
-	STEP85(0, 4)
+	STEP84(0, 8)
 	ADD R12<<0, R8, R8
 	STEP68(0, 0)
-	STEP85(0, 8)
-	ADD R12<<0, R8, R8
-	STEP69(0, 0)
-	STEP85(0, 12)
+	STEP84(0, 12)
 	SUB R13, R8
+	STEP69(0, 0)
+	STEP84(0, 16)
+	ADD R12<<0, R8, R8
 	STEP70(0, 0)
-	STEP85(0, 16)
+	STEP84(0, 20)
 	ADD R12<<0, R8, R8
 	STEP71(0, 0)
-	STEP85(0, 20)
+	STEP84(0, 24)
 	ADD R12<<0, R8, R8
 	STEP72(0, 0)
-	STEP85(0, 24)
-	ADD R12<<0, R8, R8
-	STEP73(0, 0)
-	STEP85(0, 28)
+	STEP84(0, 28)
 	SUB R13, R8
-	STEP39(0, 0)
+	STEP38(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -12672,7 +12927,7 @@ L19:
 	CMP $32, R10
 	BLT L21
 L20:
-#define STEP87(w, x) \
+#define STEP86(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
 	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
@@ -12694,7 +12949,7 @@ L20:
 	WORD $0x4f80e073 /* sdot.4b[0] v19, v3, v0 */; \
 	WORD $0x4f80e094 /* sdot.4b[0] v20, v4, v0 */; \
 
-#define STEP88(w, x) \
+#define STEP87(w, x) \
 	FMOVS 40(R9), F5; \
 	VDUP V5.S[0], V5.S4; \
 	VMOV V5.B16, V6.B16; \
@@ -12716,32 +12971,32 @@ L20:
 	VMOV V17.B16, V19.B16; \
 	VMOV V17.B16, V20.B16; \
 
-	STEP88(0, 0)
-	STEP66(0, 0)
 	STEP87(0, 0)
+	STEP65(0, 0)
+	STEP86(0, 0)
+	ADD R12<<0, R8, R8
+	STEP66(0, 0)
+	STEP86(0, 4)
 	ADD R12<<0, R8, R8
 	STEP67(0, 0)
-	STEP87(0, 4)
+	STEP86(0, 8)
 	ADD R12<<0, R8, R8
 	STEP68(0, 0)
-	STEP87(0, 8)
-	ADD R12<<0, R8, R8
-	STEP69(0, 0)
-	STEP87(0, 12)
+	STEP86(0, 12)
 	SUB R13, R8
+	STEP69(0, 0)
+	STEP86(0, 16)
+	ADD R12<<0, R8, R8
 	STEP70(0, 0)
-	STEP87(0, 16)
+	STEP86(0, 20)
 	ADD R12<<0, R8, R8
 	STEP71(0, 0)
-	STEP87(0, 20)
+	STEP86(0, 24)
 	ADD R12<<0, R8, R8
 	STEP72(0, 0)
-	STEP87(0, 24)
-	ADD R12<<0, R8, R8
-	STEP73(0, 0)
-	STEP87(0, 28)
+	STEP86(0, 28)
 	SUB R13, R8
-	STEP40(0, 0)
+	STEP39(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -12778,7 +13033,7 @@ L23:
 	CMP $32, R10
 	BLT L25
 L24:
-#define STEP89(w, x) \
+#define STEP88(w, x) \
 	FMOVS (0+x)(R9), F0; \
 	WORD $0x4f80e025 /* sdot.4b[0] v5, v1, v0 */; \
 	WORD $0x4f80e046 /* sdot.4b[0] v6, v2, v0 */; \
@@ -12805,7 +13060,7 @@ L24:
 	WORD $0x4f80e077 /* sdot.4b[0] v23, v3, v0 */; \
 	WORD $0x4f80e098 /* sdot.4b[0] v24, v4, v0 */; \
 
-#define STEP90(w, x) \
+#define STEP89(w, x) \
 	FMOVS 40(R9), F5; \
 	VDUP V5.S[0], V5.S4; \
 	VMOV V5.B16, V6.B16; \
@@ -12832,32 +13087,32 @@ L24:
 	VMOV V21.B16, V23.B16; \
 	VMOV V21.B16, V24.B16; \
 
-	STEP90(0, 0)
-	STEP66(0, 0)
 	STEP89(0, 0)
+	STEP65(0, 0)
+	STEP88(0, 0)
+	ADD R12<<0, R8, R8
+	STEP66(0, 0)
+	STEP88(0, 4)
 	ADD R12<<0, R8, R8
 	STEP67(0, 0)
-	STEP89(0, 4)
+	STEP88(0, 8)
 	ADD R12<<0, R8, R8
 	STEP68(0, 0)
-	STEP89(0, 8)
-	ADD R12<<0, R8, R8
-	STEP69(0, 0)
-	STEP89(0, 12)
+	STEP88(0, 12)
 	SUB R13, R8
+	STEP69(0, 0)
+	STEP88(0, 16)
+	ADD R12<<0, R8, R8
 	STEP70(0, 0)
-	STEP89(0, 16)
+	STEP88(0, 20)
 	ADD R12<<0, R8, R8
 	STEP71(0, 0)
-	STEP89(0, 20)
+	STEP88(0, 24)
 	ADD R12<<0, R8, R8
 	STEP72(0, 0)
-	STEP89(0, 24)
-	ADD R12<<0, R8, R8
-	STEP73(0, 0)
-	STEP89(0, 28)
+	STEP88(0, 28)
 	SUB R13, R8
-	STEP41(0, 0)
+	STEP40(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -12900,7 +13155,7 @@ L1:
 	FMOVQ 96(R3), F28
 	FMOVQ 112(R3), F29
 	MOVD $constants<>(SB), R14
-	FMOVQ 496(R14), F4
+	FMOVQ 528(R14), F4
 	WORD $0x6e201c00 /* eor v0, v0, v0 */
 	WORD $0x4e241ec3 /* and v3, v22, v4 */
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
@@ -12923,9 +13178,9 @@ L1:
 	VREV64 V0.S4, V3.S4
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 512(R14), F1
+	FMOVQ 544(R14), F1
 	MOVD $constants<>(SB), R14
-	FMOVQ 528(R14), F3
+	FMOVQ 560(R14), F3
 	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 336(R14), F3
@@ -12992,11 +13247,11 @@ L1:
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 44(R2)
 	MOVD $constants<>(SB), R14
-	FMOVQ 544(R14), F3
+	FMOVQ 576(R14), F3
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 36(R2)
 	MOVD $constants<>(SB), R14
-	FMOVQ 608(R14), F3
+	FMOVQ 640(R14), F3
 	WORD $0x4ea39c84 /* mul v4, v4, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 240(R14), F3
@@ -13021,7 +13276,7 @@ TEXT ·multiplyQ6NEON(SB), NOSPLIT, $0-8
 	MOVD (Product_Panel+32)(R1), R12
 	ADD R12<<1, R12, R13
 	MOVD $constants<>(SB), R14
-	FMOVQ 560(R14), F30
+	FMOVQ 592(R14), F30
 	CMP $6, R4
 	BLT L2
 L1:
@@ -13036,8 +13291,8 @@ L3:
 	CMP $32, R10
 	BLT L5
 L4:
-	STEP44(0, 0)
-#define STEP91(w, x) \
+	STEP43(0, 0)
+#define STEP90(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -13047,7 +13302,7 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
 	VSHL $4, V31.S4, V31.S4; \
@@ -13069,8 +13324,43 @@ L4:
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
+	STEP90(0, 0)
+	STEP41(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP91(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 656(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
 	STEP91(0, 0)
-	STEP42(0, 0)
+	STEP41(0, 4)
 	ADD R12<<0, R8, R8
 #define STEP92(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -13082,30 +13372,26 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
 	STEP92(0, 0)
-	STEP42(0, 4)
+	STEP41(0, 8)
 	ADD R12<<0, R8, R8
 #define STEP93(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -13117,65 +13403,34 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
 	STEP93(0, 0)
-	STEP42(0, 8)
-	ADD R12<<0, R8, R8
-#define STEP94(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
-	FMOVQ (16+w)(R8), F2; \
-	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
-	FMOVQ (32+w)(R8), F3; \
-	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
-	FMOVQ (48+w)(R8), F4; \
-	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
-	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 128(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 144(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 160(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 176(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
-
-	STEP94(0, 0)
-	STEP42(0, 12)
+	STEP41(0, 12)
 	SUB R13, R8
+	STEP42(0, 0)
 	STEP43(0, 0)
-	STEP44(0, 0)
-#define STEP95(w, x) \
+#define STEP94(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VUSHR $4, V1.B16, V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -13185,7 +13440,7 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	VUSHR $4, V4.B16, V4.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 256(R14), F31; \
 	VSHL $4, V31.S4, V31.S4; \
@@ -13207,8 +13462,43 @@ L4:
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
+	STEP94(0, 0)
+	STEP41(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP95(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 656(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 256(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 272(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 288(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 304(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+
 	STEP95(0, 0)
-	STEP42(0, 0)
+	STEP41(0, 4)
 	ADD R12<<0, R8, R8
 #define STEP96(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -13220,30 +13510,26 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	VUSHR $4, V4.B16, V4.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 256(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 272(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 288(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 304(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
 	STEP96(0, 0)
-	STEP42(0, 4)
+	STEP41(0, 8)
 	ADD R12<<0, R8, R8
 #define STEP97(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -13255,63 +13541,32 @@ L4:
 	FMOVQ (48+w)(R8), F4; \
 	VUSHR $4, V4.B16, V4.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 256(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 272(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 288(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 304(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 
 	STEP97(0, 0)
-	STEP42(0, 8)
-	ADD R12<<0, R8, R8
-#define STEP98(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	VUSHR $4, V1.B16, V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VUSHR $4, V2.B16, V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VUSHR $4, V3.B16, V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VUSHR $4, V4.B16, V4.B16; \
-	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 256(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 272(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 288(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 304(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
-
-	STEP98(0, 0)
-	STEP42(0, 12)
+	STEP41(0, 12)
 	SUB R13, R8
-	STEP43(64, 0)
+	STEP42(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -13355,8 +13610,8 @@ L7:
 	CMP $32, R10
 	BLT L9
 L8:
-	STEP49(0, 0)
-#define STEP99(w, x) \
+	STEP48(0, 0)
+#define STEP98(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
 	FMOVQ (16+w)(R8), F2; \
@@ -13374,7 +13629,7 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
 	VSHL $4, V31.S4, V31.S4; \
@@ -13416,8 +13671,71 @@ L8:
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
+	STEP98(0, 0)
+	STEP46(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP99(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
+	FMOVQ (16+w)(R8), F2; \
+	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
+	FMOVQ (32+w)(R8), F3; \
+	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
+	FMOVQ (48+w)(R8), F4; \
+	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
+	FMOVQ (64+w)(R8), F5; \
+	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
+	FMOVQ (80+w)(R8), F6; \
+	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
+	FMOVQ (96+w)(R8), F7; \
+	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
+	FMOVQ (112+w)(R8), F8; \
+	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 656(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 128(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 144(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 160(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 176(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 192(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 208(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 224(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 240(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
 	STEP99(0, 0)
-	STEP47(0, 0)
+	STEP46(0, 4)
 	ADD R12<<0, R8, R8
 #define STEP100(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -13437,50 +13755,42 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 192(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 208(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 224(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 240(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
 	STEP100(0, 0)
-	STEP47(0, 4)
+	STEP46(0, 8)
 	ADD R12<<0, R8, R8
 #define STEP101(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -13500,109 +13810,54 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 128(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 144(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 160(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 176(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 192(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 208(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 224(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 240(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
 	STEP101(0, 0)
-	STEP47(0, 8)
-	ADD R12<<0, R8, R8
-#define STEP102(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	WORD $0x4e3e1c21 /* and v1, v1, v30 */; \
-	FMOVQ (16+w)(R8), F2; \
-	WORD $0x4e3e1c42 /* and v2, v2, v30 */; \
-	FMOVQ (32+w)(R8), F3; \
-	WORD $0x4e3e1c63 /* and v3, v3, v30 */; \
-	FMOVQ (48+w)(R8), F4; \
-	WORD $0x4e3e1c84 /* and v4, v4, v30 */; \
-	FMOVQ (64+w)(R8), F5; \
-	WORD $0x4e3e1ca5 /* and v5, v5, v30 */; \
-	FMOVQ (80+w)(R8), F6; \
-	WORD $0x4e3e1cc6 /* and v6, v6, v30 */; \
-	FMOVQ (96+w)(R8), F7; \
-	WORD $0x4e3e1ce7 /* and v7, v7, v30 */; \
-	FMOVQ (112+w)(R8), F8; \
-	WORD $0x4e3e1d08 /* and v8, v8, v30 */; \
-	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 128(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 144(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 160(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 176(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 192(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 208(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 224(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 240(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
-
-	STEP102(0, 0)
-	STEP47(0, 12)
+	STEP46(0, 12)
 	SUB R13, R8
+	STEP47(0, 0)
 	STEP48(0, 0)
-	STEP49(0, 0)
-#define STEP103(w, x) \
+#define STEP102(w, x) \
 	FMOVQ (0+w)(R8), F1; \
 	VUSHR $4, V1.B16, V1.B16; \
 	FMOVQ (16+w)(R8), F2; \
@@ -13620,7 +13875,7 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	VUSHR $4, V8.B16, V8.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 256(R14), F31; \
 	VSHL $4, V31.S4, V31.S4; \
@@ -13662,8 +13917,71 @@ L8:
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
+	STEP102(0, 0)
+	STEP46(0, 0)
+	ADD R12<<0, R8, R8
+#define STEP103(w, x) \
+	FMOVQ (0+w)(R8), F1; \
+	VUSHR $4, V1.B16, V1.B16; \
+	FMOVQ (16+w)(R8), F2; \
+	VUSHR $4, V2.B16, V2.B16; \
+	FMOVQ (32+w)(R8), F3; \
+	VUSHR $4, V3.B16, V3.B16; \
+	FMOVQ (48+w)(R8), F4; \
+	VUSHR $4, V4.B16, V4.B16; \
+	FMOVQ (64+w)(R8), F5; \
+	VUSHR $4, V5.B16, V5.B16; \
+	FMOVQ (80+w)(R8), F6; \
+	VUSHR $4, V6.B16, V6.B16; \
+	FMOVQ (96+w)(R8), F7; \
+	VUSHR $4, V7.B16, V7.B16; \
+	FMOVQ (112+w)(R8), F8; \
+	VUSHR $4, V8.B16, V8.B16; \
+	MOVD $constants<>(SB), R14; \
+	FMOVQ 656(R14), F0; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 256(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 272(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 288(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 304(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 320(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 336(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 352(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
+	ADD R7<<1, R11, R14; \
+	FMOVQ 368(R14), F31; \
+	VSHL $2, V31.S4, V31.S4; \
+	WORD $0x4e201fff /* and v31, v31, v0 */; \
+	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
+
 	STEP103(0, 0)
-	STEP47(0, 0)
+	STEP46(0, 4)
 	ADD R12<<0, R8, R8
 #define STEP104(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -13683,50 +14001,42 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	VUSHR $4, V8.B16, V8.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 256(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 272(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 288(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 304(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 320(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 336(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 352(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 368(R14), F31; \
-	VSHL $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
 	STEP104(0, 0)
-	STEP47(0, 4)
+	STEP46(0, 8)
 	ADD R12<<0, R8, R8
 #define STEP105(w, x) \
 	FMOVQ (0+w)(R8), F1; \
@@ -13746,107 +14056,52 @@ L8:
 	FMOVQ (112+w)(R8), F8; \
 	VUSHR $4, V8.B16, V8.B16; \
 	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
+	FMOVQ 656(R14), F0; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 256(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 272(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 288(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 304(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 320(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 336(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 352(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
 	ADD R7<<1, R11, R14; \
 	FMOVQ 368(R14), F31; \
+	VUSHR $2, V31.S4, V31.S4; \
 	WORD $0x4e201fff /* and v31, v31, v0 */; \
 	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
 
 	STEP105(0, 0)
-	STEP47(0, 8)
-	ADD R12<<0, R8, R8
-#define STEP106(w, x) \
-	FMOVQ (0+w)(R8), F1; \
-	VUSHR $4, V1.B16, V1.B16; \
-	FMOVQ (16+w)(R8), F2; \
-	VUSHR $4, V2.B16, V2.B16; \
-	FMOVQ (32+w)(R8), F3; \
-	VUSHR $4, V3.B16, V3.B16; \
-	FMOVQ (48+w)(R8), F4; \
-	VUSHR $4, V4.B16, V4.B16; \
-	FMOVQ (64+w)(R8), F5; \
-	VUSHR $4, V5.B16, V5.B16; \
-	FMOVQ (80+w)(R8), F6; \
-	VUSHR $4, V6.B16, V6.B16; \
-	FMOVQ (96+w)(R8), F7; \
-	VUSHR $4, V7.B16, V7.B16; \
-	FMOVQ (112+w)(R8), F8; \
-	VUSHR $4, V8.B16, V8.B16; \
-	MOVD $constants<>(SB), R14; \
-	FMOVQ 624(R14), F0; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 256(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c21 /* eor v1, v1, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 272(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c42 /* eor v2, v2, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 288(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c63 /* eor v3, v3, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 304(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1c84 /* eor v4, v4, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 320(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1ca5 /* eor v5, v5, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 336(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1cc6 /* eor v6, v6, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 352(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1ce7 /* eor v7, v7, v31 */; \
-	ADD R7<<1, R11, R14; \
-	FMOVQ 368(R14), F31; \
-	VUSHR $2, V31.S4, V31.S4; \
-	WORD $0x4e201fff /* and v31, v31, v0 */; \
-	WORD $0x6e3f1d08 /* eor v8, v8, v31 */; \
-
-	STEP106(0, 0)
-	STEP47(0, 12)
+	STEP46(0, 12)
 	SUB R13, R8
-	STEP48(64, 0)
+	STEP47(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -13889,34 +14144,34 @@ L11:
 	CMP $32, R10
 	BLT L13
 L12:
-	STEP54(0, 0)
+	STEP53(0, 0)
+	STEP98(0, 0)
+	STEP51(0, 0)
+	ADD R12<<0, R8, R8
 	STEP99(0, 0)
-	STEP52(0, 0)
+	STEP51(0, 4)
 	ADD R12<<0, R8, R8
 	STEP100(0, 0)
-	STEP52(0, 4)
+	STEP51(0, 8)
 	ADD R12<<0, R8, R8
 	STEP101(0, 0)
-	STEP52(0, 8)
-	ADD R12<<0, R8, R8
-	STEP102(0, 0)
-	STEP52(0, 12)
+	STEP51(0, 12)
 	SUB R13, R8
-	STEP53(0, 0)
-	STEP54(0, 0)
-	STEP103(0, 0)
 	STEP52(0, 0)
+	STEP53(0, 0)
+	STEP102(0, 0)
+	STEP51(0, 0)
+	ADD R12<<0, R8, R8
+	STEP103(0, 0)
+	STEP51(0, 4)
 	ADD R12<<0, R8, R8
 	STEP104(0, 0)
-	STEP52(0, 4)
+	STEP51(0, 8)
 	ADD R12<<0, R8, R8
 	STEP105(0, 0)
-	STEP52(0, 8)
-	ADD R12<<0, R8, R8
-	STEP106(0, 0)
-	STEP52(0, 12)
+	STEP51(0, 12)
 	SUB R13, R8
-	STEP53(64, 0)
+	STEP52(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -13959,34 +14214,34 @@ L15:
 	CMP $32, R10
 	BLT L17
 L16:
-	STEP57(0, 0)
+	STEP56(0, 0)
+	STEP90(0, 0)
+	STEP54(0, 0)
+	ADD R12<<0, R8, R8
 	STEP91(0, 0)
-	STEP55(0, 0)
+	STEP54(0, 4)
 	ADD R12<<0, R8, R8
 	STEP92(0, 0)
-	STEP55(0, 4)
+	STEP54(0, 8)
 	ADD R12<<0, R8, R8
 	STEP93(0, 0)
-	STEP55(0, 8)
-	ADD R12<<0, R8, R8
-	STEP94(0, 0)
-	STEP55(0, 12)
+	STEP54(0, 12)
 	SUB R13, R8
-	STEP56(0, 0)
-	STEP57(0, 0)
-	STEP95(0, 0)
 	STEP55(0, 0)
+	STEP56(0, 0)
+	STEP94(0, 0)
+	STEP54(0, 0)
+	ADD R12<<0, R8, R8
+	STEP95(0, 0)
+	STEP54(0, 4)
 	ADD R12<<0, R8, R8
 	STEP96(0, 0)
-	STEP55(0, 4)
+	STEP54(0, 8)
 	ADD R12<<0, R8, R8
 	STEP97(0, 0)
-	STEP55(0, 8)
-	ADD R12<<0, R8, R8
-	STEP98(0, 0)
-	STEP55(0, 12)
+	STEP54(0, 12)
 	SUB R13, R8
-	STEP56(64, 0)
+	STEP55(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -14025,34 +14280,34 @@ L19:
 	CMP $32, R10
 	BLT L21
 L20:
-	STEP60(0, 0)
+	STEP59(0, 0)
+	STEP90(0, 0)
+	STEP57(0, 0)
+	ADD R12<<0, R8, R8
 	STEP91(0, 0)
-	STEP58(0, 0)
+	STEP57(0, 4)
 	ADD R12<<0, R8, R8
 	STEP92(0, 0)
-	STEP58(0, 4)
+	STEP57(0, 8)
 	ADD R12<<0, R8, R8
 	STEP93(0, 0)
-	STEP58(0, 8)
-	ADD R12<<0, R8, R8
-	STEP94(0, 0)
-	STEP58(0, 12)
+	STEP57(0, 12)
 	SUB R13, R8
-	STEP59(0, 0)
-	STEP60(0, 0)
-	STEP95(0, 0)
 	STEP58(0, 0)
+	STEP59(0, 0)
+	STEP94(0, 0)
+	STEP57(0, 0)
+	ADD R12<<0, R8, R8
+	STEP95(0, 0)
+	STEP57(0, 4)
 	ADD R12<<0, R8, R8
 	STEP96(0, 0)
-	STEP58(0, 4)
+	STEP57(0, 8)
 	ADD R12<<0, R8, R8
 	STEP97(0, 0)
-	STEP58(0, 8)
-	ADD R12<<0, R8, R8
-	STEP98(0, 0)
-	STEP58(0, 12)
+	STEP57(0, 12)
 	SUB R13, R8
-	STEP59(64, 0)
+	STEP58(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -14091,34 +14346,34 @@ L23:
 	CMP $32, R10
 	BLT L25
 L24:
-	STEP63(0, 0)
+	STEP62(0, 0)
+	STEP90(0, 0)
+	STEP60(0, 0)
+	ADD R12<<0, R8, R8
 	STEP91(0, 0)
-	STEP61(0, 0)
+	STEP60(0, 4)
 	ADD R12<<0, R8, R8
 	STEP92(0, 0)
-	STEP61(0, 4)
+	STEP60(0, 8)
 	ADD R12<<0, R8, R8
 	STEP93(0, 0)
-	STEP61(0, 8)
-	ADD R12<<0, R8, R8
-	STEP94(0, 0)
-	STEP61(0, 12)
+	STEP60(0, 12)
 	SUB R13, R8
-	STEP62(0, 0)
-	STEP63(0, 0)
-	STEP95(0, 0)
 	STEP61(0, 0)
+	STEP62(0, 0)
+	STEP94(0, 0)
+	STEP60(0, 0)
+	ADD R12<<0, R8, R8
+	STEP95(0, 0)
+	STEP60(0, 4)
 	ADD R12<<0, R8, R8
 	STEP96(0, 0)
-	STEP61(0, 4)
+	STEP60(0, 8)
 	ADD R12<<0, R8, R8
 	STEP97(0, 0)
-	STEP61(0, 8)
-	ADD R12<<0, R8, R8
-	STEP98(0, 0)
-	STEP61(0, 12)
+	STEP60(0, 12)
 	SUB R13, R8
-	STEP62(64, 0)
+	STEP61(64, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -14159,7 +14414,7 @@ L1:
 	FMOVQ 32(R3), F28
 	FMOVQ 48(R3), F29
 	MOVD $constants<>(SB), R14
-	FMOVQ 496(R14), F4
+	FMOVQ 528(R14), F4
 	WORD $0x6e201c00 /* eor v0, v0, v0 */
 	WORD $0x4e241f43 /* and v3, v26, v4 */
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
@@ -14174,9 +14429,9 @@ L1:
 	VREV64 V0.S4, V3.S4
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 512(R14), F1
+	FMOVQ 544(R14), F1
 	MOVD $constants<>(SB), R14
-	FMOVQ 528(R14), F3
+	FMOVQ 560(R14), F3
 	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 336(R14), F3
@@ -14216,11 +14471,11 @@ L1:
 	VREV64 V4.S4, V3.S4
 	WORD $0x4ea38484 /* add v4, v4, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 544(R14), F3
+	FMOVQ 576(R14), F3
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 20(R2)
 	MOVD $constants<>(SB), R14
-	FMOVQ 640(R14), F3
+	FMOVQ 672(R14), F3
 	WORD $0x4ea39c84 /* mul v4, v4, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 240(R14), F3
@@ -14245,7 +14500,7 @@ TEXT ·multiplyQ6MinNEON(SB), NOSPLIT, $0-8
 	MOVD (Product_Panel+32)(R1), R12
 	ADD R12<<1, R12, R13
 	MOVD $constants<>(SB), R14
-	FMOVQ 560(R14), F30
+	FMOVQ 592(R14), F30
 	CMP $6, R4
 	BLT L2
 L1:
@@ -14260,7 +14515,7 @@ L3:
 	CMP $32, R10
 	BLT L5
 L4:
-#define STEP107(w, x) \
+#define STEP106(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -14555,34 +14810,34 @@ L4:
 	FMOVQ F28, 688(R14); \
 	ADD $32, R9, R9; \
 
-	STEP44(0, 0)
+	STEP43(0, 0)
+	STEP90(0, 0)
+	STEP41(0, 0)
+	ADD R12<<0, R8, R8
 	STEP91(0, 0)
-	STEP42(0, 0)
+	STEP41(0, 4)
 	ADD R12<<0, R8, R8
 	STEP92(0, 0)
-	STEP42(0, 4)
+	STEP41(0, 8)
 	ADD R12<<0, R8, R8
 	STEP93(0, 0)
-	STEP42(0, 8)
-	ADD R12<<0, R8, R8
-	STEP94(0, 0)
-	STEP42(0, 12)
+	STEP41(0, 12)
 	SUB R13, R8
-	STEP107(0, 0)
-	STEP44(0, 0)
+	STEP106(0, 0)
+	STEP43(0, 0)
+	STEP94(0, 0)
+	STEP41(0, 0)
+	ADD R12<<0, R8, R8
 	STEP95(0, 0)
-	STEP42(0, 0)
+	STEP41(0, 4)
 	ADD R12<<0, R8, R8
 	STEP96(0, 0)
-	STEP42(0, 4)
+	STEP41(0, 8)
 	ADD R12<<0, R8, R8
 	STEP97(0, 0)
-	STEP42(0, 8)
-	ADD R12<<0, R8, R8
-	STEP98(0, 0)
-	STEP42(0, 12)
+	STEP41(0, 12)
 	SUB R13, R8
-	STEP107(0, 0)
+	STEP106(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -14626,7 +14881,7 @@ L7:
 	CMP $32, R10
 	BLT L9
 L8:
-#define STEP108(w, x) \
+#define STEP107(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -14747,34 +15002,34 @@ L8:
 	FMOVQ F16, 112(R14); \
 	ADD $32, R9, R9; \
 
-	STEP49(0, 0)
+	STEP48(0, 0)
+	STEP98(0, 0)
+	STEP46(0, 0)
+	ADD R12<<0, R8, R8
 	STEP99(0, 0)
-	STEP47(0, 0)
+	STEP46(0, 4)
 	ADD R12<<0, R8, R8
 	STEP100(0, 0)
-	STEP47(0, 4)
+	STEP46(0, 8)
 	ADD R12<<0, R8, R8
 	STEP101(0, 0)
-	STEP47(0, 8)
-	ADD R12<<0, R8, R8
-	STEP102(0, 0)
-	STEP47(0, 12)
+	STEP46(0, 12)
 	SUB R13, R8
-	STEP108(0, 0)
-	STEP49(0, 0)
+	STEP107(0, 0)
+	STEP48(0, 0)
+	STEP102(0, 0)
+	STEP46(0, 0)
+	ADD R12<<0, R8, R8
 	STEP103(0, 0)
-	STEP47(0, 0)
+	STEP46(0, 4)
 	ADD R12<<0, R8, R8
 	STEP104(0, 0)
-	STEP47(0, 4)
+	STEP46(0, 8)
 	ADD R12<<0, R8, R8
 	STEP105(0, 0)
-	STEP47(0, 8)
-	ADD R12<<0, R8, R8
-	STEP106(0, 0)
-	STEP47(0, 12)
+	STEP46(0, 12)
 	SUB R13, R8
-	STEP108(0, 0)
+	STEP107(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -14817,7 +15072,7 @@ L11:
 	CMP $32, R10
 	BLT L13
 L12:
-#define STEP109(w, x) \
+#define STEP108(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -15024,34 +15279,34 @@ L12:
 	FMOVQ F24, 240(R14); \
 	ADD $32, R9, R9; \
 
-	STEP54(0, 0)
+	STEP53(0, 0)
+	STEP98(0, 0)
+	STEP51(0, 0)
+	ADD R12<<0, R8, R8
 	STEP99(0, 0)
-	STEP52(0, 0)
+	STEP51(0, 4)
 	ADD R12<<0, R8, R8
 	STEP100(0, 0)
-	STEP52(0, 4)
+	STEP51(0, 8)
 	ADD R12<<0, R8, R8
 	STEP101(0, 0)
-	STEP52(0, 8)
-	ADD R12<<0, R8, R8
-	STEP102(0, 0)
-	STEP52(0, 12)
+	STEP51(0, 12)
 	SUB R13, R8
-	STEP109(0, 0)
-	STEP54(0, 0)
+	STEP108(0, 0)
+	STEP53(0, 0)
+	STEP102(0, 0)
+	STEP51(0, 0)
+	ADD R12<<0, R8, R8
 	STEP103(0, 0)
-	STEP52(0, 0)
+	STEP51(0, 4)
 	ADD R12<<0, R8, R8
 	STEP104(0, 0)
-	STEP52(0, 4)
+	STEP51(0, 8)
 	ADD R12<<0, R8, R8
 	STEP105(0, 0)
-	STEP52(0, 8)
-	ADD R12<<0, R8, R8
-	STEP106(0, 0)
-	STEP52(0, 12)
+	STEP51(0, 12)
 	SUB R13, R8
-	STEP109(0, 0)
+	STEP108(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -15094,7 +15349,7 @@ L15:
 	CMP $32, R10
 	BLT L17
 L16:
-#define STEP110(w, x) \
+#define STEP109(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -15251,34 +15506,34 @@ L16:
 	FMOVQ F16, 304(R14); \
 	ADD $32, R9, R9; \
 
-	STEP57(0, 0)
+	STEP56(0, 0)
+	STEP90(0, 0)
+	STEP54(0, 0)
+	ADD R12<<0, R8, R8
 	STEP91(0, 0)
-	STEP55(0, 0)
+	STEP54(0, 4)
 	ADD R12<<0, R8, R8
 	STEP92(0, 0)
-	STEP55(0, 4)
+	STEP54(0, 8)
 	ADD R12<<0, R8, R8
 	STEP93(0, 0)
-	STEP55(0, 8)
-	ADD R12<<0, R8, R8
-	STEP94(0, 0)
-	STEP55(0, 12)
+	STEP54(0, 12)
 	SUB R13, R8
-	STEP110(0, 0)
-	STEP57(0, 0)
+	STEP109(0, 0)
+	STEP56(0, 0)
+	STEP94(0, 0)
+	STEP54(0, 0)
+	ADD R12<<0, R8, R8
 	STEP95(0, 0)
-	STEP55(0, 0)
+	STEP54(0, 4)
 	ADD R12<<0, R8, R8
 	STEP96(0, 0)
-	STEP55(0, 4)
+	STEP54(0, 8)
 	ADD R12<<0, R8, R8
 	STEP97(0, 0)
-	STEP55(0, 8)
-	ADD R12<<0, R8, R8
-	STEP98(0, 0)
-	STEP55(0, 12)
+	STEP54(0, 12)
 	SUB R13, R8
-	STEP110(0, 0)
+	STEP109(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -15317,7 +15572,7 @@ L19:
 	CMP $32, R10
 	BLT L21
 L20:
-#define STEP111(w, x) \
+#define STEP110(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -15520,34 +15775,34 @@ L20:
 	FMOVQ F20, 432(R14); \
 	ADD $32, R9, R9; \
 
-	STEP60(0, 0)
+	STEP59(0, 0)
+	STEP90(0, 0)
+	STEP57(0, 0)
+	ADD R12<<0, R8, R8
 	STEP91(0, 0)
-	STEP58(0, 0)
+	STEP57(0, 4)
 	ADD R12<<0, R8, R8
 	STEP92(0, 0)
-	STEP58(0, 4)
+	STEP57(0, 8)
 	ADD R12<<0, R8, R8
 	STEP93(0, 0)
-	STEP58(0, 8)
-	ADD R12<<0, R8, R8
-	STEP94(0, 0)
-	STEP58(0, 12)
+	STEP57(0, 12)
 	SUB R13, R8
-	STEP111(0, 0)
-	STEP60(0, 0)
+	STEP110(0, 0)
+	STEP59(0, 0)
+	STEP94(0, 0)
+	STEP57(0, 0)
+	ADD R12<<0, R8, R8
 	STEP95(0, 0)
-	STEP58(0, 0)
+	STEP57(0, 4)
 	ADD R12<<0, R8, R8
 	STEP96(0, 0)
-	STEP58(0, 4)
+	STEP57(0, 8)
 	ADD R12<<0, R8, R8
 	STEP97(0, 0)
-	STEP58(0, 8)
-	ADD R12<<0, R8, R8
-	STEP98(0, 0)
-	STEP58(0, 12)
+	STEP57(0, 12)
 	SUB R13, R8
-	STEP111(0, 0)
+	STEP110(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -15586,7 +15841,7 @@ L23:
 	CMP $32, R10
 	BLT L25
 L24:
-#define STEP112(w, x) \
+#define STEP111(w, x) \
 	FMOVS 16(R9), F0; \
 	VDUP V0.S[0], V0.S4; \
 	FMOVS 20(R9), F1; \
@@ -15835,34 +16090,34 @@ L24:
 	FMOVQ F24, 560(R14); \
 	ADD $32, R9, R9; \
 
-	STEP63(0, 0)
+	STEP62(0, 0)
+	STEP90(0, 0)
+	STEP60(0, 0)
+	ADD R12<<0, R8, R8
 	STEP91(0, 0)
-	STEP61(0, 0)
+	STEP60(0, 4)
 	ADD R12<<0, R8, R8
 	STEP92(0, 0)
-	STEP61(0, 4)
+	STEP60(0, 8)
 	ADD R12<<0, R8, R8
 	STEP93(0, 0)
-	STEP61(0, 8)
-	ADD R12<<0, R8, R8
-	STEP94(0, 0)
-	STEP61(0, 12)
+	STEP60(0, 12)
 	SUB R13, R8
-	STEP112(0, 0)
-	STEP63(0, 0)
+	STEP111(0, 0)
+	STEP62(0, 0)
+	STEP94(0, 0)
+	STEP60(0, 0)
+	ADD R12<<0, R8, R8
 	STEP95(0, 0)
-	STEP61(0, 0)
+	STEP60(0, 4)
 	ADD R12<<0, R8, R8
 	STEP96(0, 0)
-	STEP61(0, 4)
+	STEP60(0, 8)
 	ADD R12<<0, R8, R8
 	STEP97(0, 0)
-	STEP61(0, 8)
-	ADD R12<<0, R8, R8
-	STEP98(0, 0)
-	STEP61(0, 12)
+	STEP60(0, 12)
 	SUB R13, R8
-	STEP112(0, 0)
+	STEP111(0, 0)
 	ADD $128, R8, R8
 	PRFM 0(R5), PLDL2KEEP
 	ADD R12<<0, R5, R14
@@ -15903,7 +16158,7 @@ L1:
 	FMOVQ 32(R3), F28
 	FMOVQ 48(R3), F29
 	MOVD $constants<>(SB), R14
-	FMOVQ 496(R14), F4
+	FMOVQ 528(R14), F4
 	WORD $0x6e201c00 /* eor v0, v0, v0 */
 	WORD $0x4e241f43 /* and v3, v26, v4 */
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
@@ -15918,9 +16173,9 @@ L1:
 	VREV64 V0.S4, V3.S4
 	WORD $0x4ea36400 /* smax v0, v0, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 512(R14), F1
+	FMOVQ 544(R14), F1
 	MOVD $constants<>(SB), R14
-	FMOVQ 528(R14), F3
+	FMOVQ 560(R14), F3
 	WORD $0x4e23cc01 /* fmla v1, v0, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 336(R14), F3
@@ -15963,11 +16218,11 @@ L1:
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 28(R2)
 	MOVD $constants<>(SB), R14
-	FMOVQ 544(R14), F3
+	FMOVQ 576(R14), F3
 	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	FMOVS F3, 20(R2)
 	MOVD $constants<>(SB), R14
-	FMOVQ 640(R14), F3
+	FMOVQ 672(R14), F3
 	WORD $0x4ea39c84 /* mul v4, v4, v3 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 240(R14), F3

@@ -4,6 +4,7 @@ import (
 	"math"
 	"runtime"
 
+	"github.com/specdec/specdec/cpu/internal/memory"
 	"github.com/specdec/specdec/cpu/internal/panel"
 	"github.com/specdec/specdec/internal/weight"
 )
@@ -15,9 +16,10 @@ func portable() *Set {
 		Store: store, StoreAdded: storeAdded, StoreGated: storeGated,
 		Dot: dot, Max: maximum, Scale: scaleTo, ScaleBy: scaleBy, AddScaled: addScaled, MulAdd: mulAdd,
 		Gate: gate, Cap: softCap, Activate: activate, Rotate: rotate, Exp: exp, Update: update,
+		ScaleInts: scaleInts, ScaleIntsBy: scaleIntsBy, SlotScales: slotScales,
 		ToF16: toF16, ToI16: toI16, FromF16: fromF16, FromBF16: fromBF16, Touch: touch,
 	}
-	s.Multiply[panel.F32], s.Multiply[panel.F16], s.Multiply[panel.I16] = multiplyF32, multiplyF16, multiplyI16
+	s.Multiply[panel.F32], s.Multiply[panel.Pairs], s.Multiply[panel.I16] = multiplyF32, multiplyPairs, multiplyI16
 	for _, f := range []panel.Format{panel.Q8Short, panel.Q4} {
 		s.Levels[f] = f.Quantizer().Quantize
 	}
@@ -86,6 +88,28 @@ func scaleBy(dst, x, y []float32, scale float32) {
 	}
 }
 
+func scaleInts(dst, x []float32, scale float32) {
+	for i, v := range memory.As[int32](x) {
+		dst[i] = float32(v) * scale
+	}
+}
+
+func scaleIntsBy(dst, x, y []float32) {
+	for i, v := range memory.As[int32](x) {
+		dst[i] = float32(v) * y[i]
+	}
+}
+
+func slotScales(keys, values []float32, x []byte) {
+	for slot := range panel.Width {
+		var both uint32
+		for line := range panel.ScaleLines {
+			both |= memory.As[uint32](x)[line*panel.Width+slot] & 0x00010001 << line
+		}
+		keys[slot], values[slot] = weight.FromBF16(uint16(both)), weight.FromBF16(uint16(both>>16))
+	}
+}
+
 func addScaled(dst, x []float32, scale float32) {
 	for i, v := range x {
 		dst[i] += v * scale
@@ -148,14 +172,14 @@ func toF16(dst []uint16, x []float32) {
 	}
 }
 
-// round takes a small number to the nearest integer, ties to even.
-func round(x float32) int32 {
+// Round takes a small number to the nearest integer, ties to even.
+func Round(x float32) int32 {
 	return int32(math.Float32bits(float32(x)+panel.Magic) - math.Float32bits(panel.Magic))
 }
 
 func toI16(dst []int16, x []float32, scale float32) {
 	for i, v := range x {
-		dst[i] = int16(round(v * scale))
+		dst[i] = int16(Round(v * scale))
 	}
 }
 

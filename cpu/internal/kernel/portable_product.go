@@ -18,15 +18,17 @@ func multiplyF32(p *Product) {
 	}
 }
 
-func multiplyF16(p *Product) {
-	const lines = 16
-	var wide [lines * panel.Width]float32
-	weights, inputs := memory.As[uint16](p.Weights), memory.As[float32](p.Inputs)
-	for k := 0; k < p.Depth; k += lines {
-		n := min(lines, p.Depth-k)
-		fromF16(wide[:], weights[k*panel.Width:][:n*panel.Width])
-		for r := range p.Rows {
-			addLines(p.sums(r), wide[:], inputs[r*p.InputStride/4+k:][:n])
+func multiplyPairs(p *Product) {
+	for r := range p.Rows {
+		p.addPairs((*[panel.Width]int32)(memory.As[int32](p.sums(r)[:])), memory.As[int16](p.Inputs[r*p.InputStride:]))
+	}
+}
+
+func (p *Product) addPairs(sums *[panel.Width]int32, x []int16) {
+	for k := 0; k < p.Depth; k += 2 {
+		x0, x1 := int32(x[k]), int32(x[k+1])
+		for c, w := range p.Line(k / 2) {
+			sums[c] += x0*int32(int16(w)) + x1*(int32(w)>>16)
 		}
 	}
 }
@@ -98,7 +100,7 @@ func quantize(dst []byte, x []float32, f panel.Format) {
 		scale := math.Float32frombits(math.Float32bits(math.Float32frombits(top)/127+0x1p-60) &^ 3)
 		var sum int32
 		for i, v := range x[:run] {
-			level := round(v * (1 / scale))
+			level := Round(v * (1 / scale))
 			dst[i] = byte(level)
 			sum += level
 		}

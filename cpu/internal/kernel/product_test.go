@@ -26,12 +26,12 @@ func randomPanel(random *rand.Rand, f panel.Format, depth int) panel.Panel {
 	switch f {
 	case panel.F32:
 		copy(memory.As[float32](lines), noise(random, depth*panel.Width))
-	case panel.F16:
-		toF16(memory.As[uint16](lines), noise(random, depth*panel.Width))
 	case panel.BF16:
 		for i, v := range noise(random, depth*panel.Width) {
 			memory.As[uint16](lines)[i] = weight.ToBF16(v)
 		}
+	case panel.Pairs:
+		toI16(memory.As[int16](lines), noise(random, depth*panel.Width), 1500)
 	case panel.I16:
 		toI16(memory.As[int16](lines), noise(random, depth*panel.Width), 1500)
 		scaleTo(memory.As[float32](p.Scales), noise(random, panel.Width), 1.0/3000)
@@ -93,11 +93,11 @@ func exactProduct(weights panel.Panel, rows [][]float32) (want []float32) {
 
 // Every tile size must give the exact product, within the input's rounding, and the bits of a lone row.
 func TestProducts(t *testing.T) {
-	tolerances := [panel.Formats]float64{2e-6, 2e-6, 0, 1e-3, 0.04, 0.04, 0.04, 0.06, 0.04, 0.04, 0.04, 0.04}
+	tolerances := [panel.Formats]float64{2e-6, 0, 0, 1e-3, 0.04, 0.04, 0.04, 0.06, 0.04, 0.04, 0.04, 0.04}
 	eachSet(t, func(t *testing.T, s *Set, random *rand.Rand) {
 		for f := range panel.Format(panel.Formats) {
-			if f == panel.BF16 {
-				continue // it has only tiles
+			if f == panel.Pairs || f == panel.BF16 {
+				continue // they have tests of their own
 			}
 			depths := []int{panel.Block, 3 * panel.Block, panel.Slab}
 			if f < panel.I16 {
@@ -113,6 +113,32 @@ func TestProducts(t *testing.T) {
 					require.Equal(t, alone, multiply(s, weights, rows)[:len(alone)], "%v, depth %d, %d rows", f, depth, len(rows))
 				}
 				near(t, exactProduct(weights, rows), multiply(s, weights, rows), tolerances[f]*math.Sqrt(float64(depth)), f, depth)
+			}
+		}
+	})
+}
+
+func TestPairsAreSummedExactly(t *testing.T) {
+	eachSet(t, func(t *testing.T, s *Set, random *rand.Rand) {
+		const inputStride, sumStride = 72, panel.Width + 3
+		for _, depth := range []int{2, 14, 64} {
+			for rows := 1; rows <= 2*s.TileRows[panel.Pairs]+1; rows++ {
+				weights, x, channel := randomPanel(random, panel.Pairs, depth), make([]int16, rows*inputStride), make([]float32, depth)
+				toI16(x, noise(random, len(x)), 1500)
+				want := slices.Repeat([]int32{7}, (rows+1)*sumStride)
+				got := slices.Clone(want)
+				for i := range rows * panel.Width {
+					r, c := i/panel.Width, i%panel.Width
+					weights.ReadChannel(channel, c)
+					for k, w := range channel {
+						want[r*sumStride+c] += int32(w) * int32(x[r*inputStride+k])
+					}
+				}
+				s.Multiply[panel.Pairs](&Product{
+					Panel: weights, Sums: memory.As[float32](got), SumStride: 4 * sumStride,
+					Inputs: memory.As[byte](x), InputStride: 2 * inputStride, Rows: rows, Depth: depth,
+				})
+				require.Equal(t, want, got, "depth %d, %d rows", depth, rows)
 			}
 		}
 	})
@@ -151,7 +177,7 @@ func BenchmarkMultiply(b *testing.B) {
 	const rows = 16
 	s, random := Sets()[0], rand.New(rand.NewPCG(1, 2))
 	for f := range panel.Format(panel.Formats) {
-		if f == panel.BF16 {
+		if f == panel.Pairs || f == panel.BF16 {
 			continue
 		}
 		depth := panel.Slab

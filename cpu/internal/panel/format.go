@@ -16,7 +16,7 @@ type Format uint8
 // The formats, finest first.
 const (
 	F32     Format = iota // a line for each value
-	F16                   // half a line for each value; for keys and values
+	Pairs                 // words of two int16, whose sums are left as int32; for keys and values
 	BF16                  // words of two bfloat16; only tiles multiply it
 	I16                   // words of two int16, and a float32 scale for each slab
 	Q8                    // words of four bytes centred on 128, and a float16 scale for each block
@@ -32,8 +32,11 @@ const (
 )
 
 func (f Format) String() string {
-	return [...]string{"F32", "F16", "BF16", "I16", "Q8", "Q8Short", "Q4", "Q4Min", "Q4Table", "Q5Min", "Q6", "Q6Min"}[f]
+	return [...]string{"F32", "Pairs", "BF16", "I16", "Q8", "Q8Short", "Q4", "Q4Min", "Q4Table", "Q5Min", "Q6", "Q6Min"}[f]
 }
+
+// HasPairs reports whether a word has two int16.
+func (f Format) HasPairs() bool { return f == Pairs || f == I16 }
 
 // HasBytes reports whether a level takes a byte.
 func (f Format) HasBytes() bool { return f == Q8 || f == Q8Short }
@@ -72,9 +75,9 @@ const Planes = 4
 // Lines counts the lines of a panel whose summed axis has the given length.
 func (f Format) Lines(depth int) int { return depth >> lineShifts[f] }
 
-var lineShifts = [Formats]uint8{F16: 1, BF16: 1, I16: 1, Q8: 2, Q8Short: 2, Q4: 3, Q4Min: 3, Q4Table: 3, Q5Min: 3, Q6: 3, Q6Min: 3}
+var lineShifts = [Formats]uint8{Pairs: 1, BF16: 1, I16: 1, Q8: 2, Q8Short: 2, Q4: 3, Q4Min: 3, Q4Table: 3, Q5Min: 3, Q6: 3, Q6Min: 3}
 
-// PlaneBytes is a panel's share of each plane. Floats have but one.
+// PlaneBytes is a panel's share of each plane. The formats before I16 have but one.
 func (f Format) PlaneBytes(depth int) int {
 	if f < I16 {
 		return depth * LineBytes >> lineShifts[f]
@@ -85,7 +88,7 @@ func (f Format) PlaneBytes(depth int) int {
 // ScaleBytes is the size of a panel's scales, minima and top bits.
 func (f Format) ScaleBytes(depth int) int {
 	switch f {
-	case F32, F16, BF16:
+	case F32, Pairs, BF16:
 		return 0
 	case I16:
 		return (depth + Slab - 1) / Slab * LineBytes
@@ -107,7 +110,7 @@ func (f Format) Centre() int {
 // InputBytes is the room that a slab of one row of input takes, once prepared for panels of this format.
 func (f Format) InputBytes() int {
 	switch f {
-	case F32, F16, BF16:
+	case F32, Pairs, BF16:
 		return 4*Slab + 64 // the spare cache line keeps rows out of each other's sets
 	case I16:
 		return I16Scale + 64
@@ -118,6 +121,10 @@ func (f Format) InputBytes() int {
 
 // InputRunBytes is the room that a run of input takes.
 func (f Format) InputRunBytes() int { return f.Run() + inputWordBytes }
+
+// ScaleLines is how many lines of a panel of keys carry scales, for which a page has no other room. The lowest bit of each int16
+// in line i is bit i of a bfloat16: the key's scale in the first of a pair, and its value's in the second.
+const ScaleLines = 16
 
 // LowTerms is the offset of the second terms in a slab of input for BF16, where each value is the sum of two bfloat16.
 const LowTerms = 2 * Slab

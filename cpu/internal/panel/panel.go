@@ -15,7 +15,7 @@ import (
 // A Panel is a view of one panel, or of its end.
 type Panel struct {
 	Format Format
-	// Weights starts at the first line. In an integer format line i is in plane i%Planes, and planes are Plane bytes apart.
+	// Weights starts at the first line. From I16 on, line i is in plane i%Planes, and planes are Plane bytes apart.
 	Weights []byte
 	Plane   int
 	Scales  []byte
@@ -113,9 +113,9 @@ func (p *Panel) ReadChannel(dst []float32, channel int) {
 		for k := range dst {
 			dst[k] = memory.As[float32](p.Weights)[k*Width+channel]
 		}
-	case F16:
+	case Pairs:
 		for k := range dst {
-			dst[k] = weight.FromF16(memory.As[uint16](p.Weights)[k*Width+channel])
+			dst[k] = float32(int16(p.Line(k / 2)[channel] >> (k % 2 * 16)))
 		}
 	case BF16:
 		for k := range dst {
