@@ -21,10 +21,15 @@ const patience = 500 * time.Microsecond
 // A Pool serves one caller at a time, who works as thread 0. The caller waits for tasks that have begun, never
 // for a thread to arrive, so a thread that the system has set aside seldom holds a job up.
 type Pool struct {
-	job     Job
 	threads []thread
 	closed  atomic.Bool
 	exited  sync.WaitGroup
+
+	// Starting a job writes just this cache line, on which the idle threads spin.
+	_     [128]byte
+	deal  atomic.Uint64
+	job   Job
+	first int // the task that the deal counts from
 
 	_       [128]byte
 	pending atomic.Int64
@@ -32,13 +37,20 @@ type Pool struct {
 }
 
 // A thread takes tasks from the front of its own run, so that it streams through adjacent memory, and then
-// from the back of the others'.
+// from the back of the others'. Whoever first takes from a run works out its ends from the deal.
 type thread struct {
-	run    atomic.Uint64 // the next task, and above it the end
+	run    atomic.Uint64
 	_      [120]byte
 	asleep atomic.Bool
 	alarm  chan struct{}
 	_      [112]byte
+}
+
+// A deal is its number with its tasks and threads. A run is its deal's number with its next task and its end.
+func pack(number uint32, a, b int) uint64 { return uint64(number)<<32 | uint64(a)<<16 | uint64(b) }
+
+func unpack(word uint64) (number uint32, a, b int) {
+	return uint32(word >> 32), int(uint16(word >> 16)), int(uint16(word))
 }
 
 // New starts threads−1 goroutines.
@@ -62,14 +74,27 @@ func (p *Pool) Run(job Job, tasks, threads int) {
 		}
 		return
 	}
-	p.job = job
+	for first := 0; first < tasks; first += math.MaxUint16 {
+		dealt := min(tasks-first, math.MaxUint16)
+		p.job, p.first = job, first
+		p.start(dealt, min(n, dealt))
+		p.work(0)
+		p.threads[0].await(func() bool { return p.pending.Load() == 0 })
+	}
+}
+
+func (p *Pool) start(tasks, threads int) {
+	number, _, _ := unpack(p.deal.Load())
+	if number%(1<<31) == 0 { // A run that long lay unused must not pass for a new one when the numbers wrap.
+		for i := range p.threads {
+			p.threads[i].run.Store(pack(number, 0, 0))
+		}
+	}
 	p.pending.Store(int64(tasks))
-	for i := n - 1; i >= 0; i-- {
-		p.threads[i].run.Store(uint64(tasks*(i+1)/n)<<32 | uint64(tasks*i/n))
+	p.deal.Store(pack(number+1, tasks, threads))
+	for i := 1; i < threads; i++ {
 		p.threads[i].wake()
 	}
-	p.work(0)
-	p.threads[0].await(func() bool { return p.pending.Load() == 0 })
 }
 
 // Close ends the goroutines.
@@ -82,21 +107,27 @@ func (p *Pool) Close() {
 }
 
 func (p *Pool) serve(id int) {
-	t := &p.threads[id]
-	for !p.closed.Load() {
-		p.work(id)
-		t.await(func() bool { return length(t.run.Load()) > 0 || p.closed.Load() })
+	var deal uint64
+	dealtIn := func() bool {
+		next := p.deal.Load()
+		_, _, threads := unpack(next)
+		return next != deal && id < threads || p.closed.Load()
+	}
+	for p.threads[id].await(dealtIn); !p.closed.Load(); p.threads[id].await(dealtIn) {
+		deal = p.work(id)
 	}
 }
 
 // work reads p.job only while it holds a task, and until it has reported that task no other job can start.
-func (p *Pool) work(id int) {
+func (p *Pool) work(id int) (deal uint64) {
+	deal = p.deal.Load()
+	_, _, threads := unpack(deal)
 	var done int64
-	for i := range p.threads {
-		owner := &p.threads[(id+i)%len(p.threads)]
-		for first, n := owner.take(i == 0); n > 0; first, n = owner.take(i == 0) {
+	for i := range threads {
+		owner := (id + i) % threads
+		for first, n := p.take(deal, owner, owner == id); n > 0; first, n = p.take(deal, owner, owner == id) {
 			for task := range n {
-				p.job.Do(first+task, id)
+				p.job.Do(p.first+first+task, id)
 			}
 			done += int64(n)
 		}
@@ -104,21 +135,29 @@ func (p *Pool) work(id int) {
 	if done > 0 && p.pending.Add(-done) == 0 {
 		p.threads[0].wake()
 	}
+	return deal
 }
 
-func length(run uint64) uint64 { return run>>32 - run&math.MaxUint32 }
-
-// take claims a quarter of what is left: few claims, each of which stalls the core, and yet an even finish.
-func (t *thread) take(front bool) (first, tasks int) {
-	for {
-		run := t.run.Load()
-		switch n := (length(run) + 3) / 4; {
+// take claims a quarter of what is left of a run: few claims, each of which stalls the core, and yet an even finish.
+// A deal cannot end without a change to each of its runs, so a claim on one that has ended fails.
+func (p *Pool) take(deal uint64, owner int, front bool) (first, n int) {
+	number, tasks, threads := unpack(deal)
+	for run := &p.threads[owner].run; ; {
+		old := run.Load()
+		of, next, end := unpack(old)
+		if of != number {
+			if p.deal.Load() != deal {
+				return 0, 0
+			}
+			next, end = tasks*owner/threads, tasks*(owner+1)/threads
+		}
+		switch n := (end - next + 3) / 4; {
 		case n == 0:
 			return 0, 0
-		case front && t.run.CompareAndSwap(run, run+n):
-			return int(uint32(run)), int(n)
-		case !front && t.run.CompareAndSwap(run, run-n<<32):
-			return int(run>>32 - n), int(n)
+		case front && run.CompareAndSwap(old, pack(number, next+n, end)):
+			return next, n
+		case !front && run.CompareAndSwap(old, pack(number, next, end-n)):
+			return end - n, n
 		}
 	}
 }

@@ -1,7 +1,9 @@
 package pool
 
 import (
+	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,6 +32,19 @@ func TestEveryTaskRunsOnceOnAThreadOfItsOwn(t *testing.T) {
 			require.Equal(t, slices.Repeat([]int{1}, len(counts)), counts)
 		}
 		p.Close()
+	}
+}
+
+func TestJobsMayBeHugeAndTheirNumbersWrap(t *testing.T) {
+	p := New(3)
+	defer p.Close()
+	for _, tasks := range []int{200_000, 1 << 16, 5, 5} {
+		counts := make([]int, tasks)
+		p.Run(jobFunc(func(task, _ int) { counts[task]++ }), tasks, 3)
+		require.Equal(t, slices.Repeat([]int{1}, tasks), counts)
+		if tasks == 1<<16 {
+			p.deal.Store(pack(math.MaxUint32, 0, 0))
+		}
 	}
 }
 
@@ -66,4 +81,17 @@ func TestAnAbsentThreadHoldsNothingUp(t *testing.T) {
 	p, done := &Pool{threads: make([]thread, 4)}, 0
 	p.Run(jobFunc(func(int, int) { done++ }), 10, 4)
 	require.Equal(t, 10, done)
+}
+
+// BenchmarkBarrier times a job whose threads each have a microsecond of work.
+func BenchmarkBarrier(b *testing.B) {
+	threads := runtime.GOMAXPROCS(0)
+	p := New(threads)
+	defer p.Close()
+	for b.Loop() {
+		p.Run(jobFunc(func(int, int) {
+			for start := time.Now(); time.Since(start) < time.Microsecond; {
+			}
+		}), threads, threads)
+	}
 }
