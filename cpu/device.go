@@ -43,7 +43,7 @@ type thread struct {
 	call            kernel.Product
 	row, sums, wide []float32
 	halves          []int16
-	tiles           []byte
+	scratch         []byte
 	slots           []int32
 	_               [64]byte
 }
@@ -51,7 +51,7 @@ type thread struct {
 func newDevice(kernels *kernel.Set, threads int) *device {
 	d := &device{kernels: kernels, pool: pool.New(threads)}
 	for range threads {
-		d.threads = append(d.threads, &thread{tiles: memory.Scratch([]byte(nil), panel.TileScratch)})
+		d.threads = append(d.threads, &thread{scratch: memory.Scratch([]byte(nil), panel.ScratchBytes)})
 	}
 	return d
 }

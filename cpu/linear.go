@@ -137,7 +137,7 @@ func (j *product) Do(task, thread int) {
 
 	p, inputBytes := &t.call, m.format.InputBytes()
 	m.stack.View(&p.Panel, m.Data, b.expert*m.panels+index)
-	p.Sums, p.Inputs, p.SlabStride, p.Scratch = t.sums, j.inputs.prepared[b.first*inputBytes:], j.inputs.rows*inputBytes, t.tiles
+	p.Sums, p.Inputs, p.SlabStride, p.Scratch = t.sums, j.inputs.prepared[b.first*inputBytes:], j.inputs.rows*inputBytes, t.scratch
 	j.kernels.MultiplyPanel(p, &b.plan)
 	j.storePanel(t, b, index)
 }

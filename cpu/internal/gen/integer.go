@@ -78,10 +78,7 @@ func (t *tile) composedBlock() {
 		if first%f.Run() == 0 {
 			t.macro(rW, nil, t.startSums)(0, 0)
 		}
-		t.planes(func(i int) {
-			t.macro(rW, nil, func() { t.composeLine(first/4 + i) })(0, 0)
-			multiply(0, first%f.Run()+4*i)
-		})
+		t.composedLines(first/4, func(i int) { multiply(0, first%f.Run()+4*i) })
 		switch {
 		case f.Split():
 			endRun(half*panel.LineBytes/2, 0)
@@ -89,8 +86,52 @@ func (t *tile) composedBlock() {
 			endRun(0, 0)
 		}
 	}
-	t.nextLines()
+	if t.unpacked {
+		t.advance(unpackedBlockBytes, rW)
+		t.fetch(panel.Planes, 4*t.channels())
+	} else {
+		t.nextLines()
+	}
 	t.fetchScales()
+}
+
+const unpackedBlockBytes = panel.Block * panel.Width
+
+// composedLines runs body with the levels of each of half a block's lines in turn.
+func (t *tile) composedLines(first int, body func(i int)) {
+	if !t.unpacked {
+		t.planes(func(i int) {
+			t.macro(rW, nil, func() { t.composeLine(first + i) })(0, 0)
+			body(i)
+		})
+		return
+	}
+	for i := range panel.Planes {
+		for k, w := range t.weights {
+			t.load(word, w, at(rW, (first+i)*panel.LineBytes+4*k*t.lanes()))
+		}
+		body(i)
+	}
+}
+
+// unpackSlab needs a tile with all the channels.
+func (t *tile) unpackSlab() {
+	t.set(rColumn, 0)
+	t.rewind(4)
+	t.findScales(2)
+	t.field(rX, rProduct, "Product_Scratch")
+	t.loop(rCount, panel.Block, func() {
+		for first := 0; first < panel.Block/4; first += panel.Planes {
+			t.composedLines(first, func(i int) {
+				for k, w := range t.weights {
+					t.store(word, at(rX, (first+i)*panel.LineBytes+4*k*t.lanes()), w)
+				}
+			})
+		}
+		t.advance(panel.LineBytes, rW)
+		t.advance(unpackedBlockBytes, rX)
+		t.advance(t.format.ScaleBytes(panel.Block), rScales)
+	})
 }
 
 func (t *tile) fetchScales() {

@@ -32,14 +32,18 @@ const vInput vec = 0
 // A tile is the rows and channels whose sums are in registers at once.
 type tile struct {
 	*generator
-	format  panel.Format
-	weights []vec   // a vector for each lanes() channels
-	sums    [][]vec // by row, then as weights
+	format   panel.Format
+	unpacked bool    // the levels are bytes in the product's scratch memory
+	weights  []vec   // a vector for each lanes() channels
+	sums     [][]vec // by row, then as weights
 }
 
 // product writes the kernel for a format: full tiles while the rows last, and then one for the rest.
 func (g *generator) product(f panel.Format) {
 	most := g.tileRows(f)
+	if g.unpacks(f) {
+		most = g.tileRows(panel.Q8Short)
+	}
 	fmt.Fprintf(&g.members, "s.TileRows[panel.%v] = %d\n", f, most)
 	g.function(fmt.Sprintf("Multiply[panel.%v]", f), "(p *Product)", func() {
 		g.argument(rProduct, "p")
@@ -55,33 +59,50 @@ func (g *generator) product(f panel.Format) {
 		}
 		g.address(rStride3, mem{base: rStride, index: rStride, scale: 2})
 		g.beginProduct(f)
+		if g.unpacks(f) {
+			many := g.newLabel()
+			g.jump(atLeast, rRows, g.tileRows(f)+1, many)
+			g.restTile(f, g.tileRows(f), false)
+			g.leave()
+			g.label(many)
+			g.newTile(f, 1, false).unpackSlab()
+		}
 		g.loop(rRows, most, func() {
-			t := g.newTile(f, most)
+			t := g.newTile(f, most, g.unpacks(f))
 			t.allColumns()
 			t.nextRows()
 		})
-		g.field(rPace, rProduct, "(Product_Pace+Pace_Rest)")
-		for rows := 1; rows < most; rows++ {
-			skip := g.newLabel()
-			g.jump(unequal, rRows, rows, skip)
-			g.newTile(f, rows).allColumns()
-			g.leave()
-			g.label(skip)
-		}
+		g.restTile(f, most-1, g.unpacks(f))
 	})
 }
 
+// unpacks reports whether rows that need several tiles first turn a slab's levels into bytes. That pays where
+// putting levels together takes many steps, and a tile has few rows to share them.
+func (g *generator) unpacks(f panel.Format) bool { return f > panel.Q4Min && g.lanes() == 8 }
+
+// restTile ends a product with a tile for the rows that are left, if there are any.
+func (g *generator) restTile(f panel.Format, most int, unpacked bool) {
+	g.field(rPace, rProduct, "(Product_Pace+Pace_Rest)")
+	for rows := 1; rows <= most; rows++ {
+		skip := g.newLabel()
+		g.jump(unequal, rRows, rows, skip)
+		g.newTile(f, rows, unpacked).allColumns()
+		g.leave()
+		g.label(skip)
+	}
+}
+
 // newTile takes as many channels as fit beside the rows.
-func (g *generator) newTile(f panel.Format, rows int) *tile {
+func (g *generator) newTile(f panel.Format, rows int, unpacked bool) *tile {
 	free := g.registers() - 3 // less the input's and the machine's own
-	if (f <= panel.I16 || f == panel.Q8Short) && g.lanes() == 8 {
+	if (f <= panel.I16 || f == panel.Q8Short || unpacked) && g.lanes() == 8 {
 		free++ // AVX2 is short of registers, and has no use for its helper here
 	}
 	vectors := panel.Width / g.lanes()
 	for vectors*(rows+1) > free {
 		vectors /= 2
 	}
-	t := &tile{generator: g, format: f, weights: series(1, vectors)}
+	t := &tile{generator: g, format: f, unpacked: unpacked, weights: series(1, vectors)}
 	for r := range rows {
 		t.sums = append(t.sums, series(vec(1+(r+1)*vectors), vectors))
 	}
@@ -89,7 +110,7 @@ func (g *generator) newTile(f panel.Format, rows int) *tile {
 }
 
 func (g *generator) onePassRows() (rows int) {
-	for rows < g.tileRows(panel.Q8) && g.newTile(panel.Q8, rows+1).channels() == panel.Width {
+	for rows < g.tileRows(panel.Q8) && g.newTile(panel.Q8, rows+1, false).channels() == panel.Width {
 		rows++
 	}
 	return rows
@@ -131,7 +152,11 @@ func (t *tile) nextRows() {
 
 // rewind points at the start of the tile's weights and inputs.
 func (t *tile) rewind(channelBytes int) {
-	t.field(rW, rProduct, panelField("Weights"))
+	if t.unpacked {
+		t.field(rW, rProduct, "Product_Scratch")
+	} else {
+		t.field(rW, rProduct, panelField("Weights"))
+	}
 	t.address(rW, mem{base: rW, index: rColumn, scale: channelBytes})
 	t.address(rX, at(rInputs, 0))
 	t.field(rCount, rProduct, "Product_Depth")

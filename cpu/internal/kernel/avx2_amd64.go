@@ -53,16 +53,16 @@ func newAVX2() *Set {
 	s.TileRows[panel.Q4Min] = 4
 	s.Multiply[panel.Q4Min] = multiplyQ4MinAVX2
 	s.Quantize[panel.Q4Min] = quantizeQ4MinAVX2
-	s.TileRows[panel.Q4Table] = 4
+	s.TileRows[panel.Q4Table] = 6
 	s.Multiply[panel.Q4Table] = multiplyQ4TableAVX2
 	s.Quantize[panel.Q4Table] = quantizeQ4TableAVX2
-	s.TileRows[panel.Q5Min] = 4
+	s.TileRows[panel.Q5Min] = 6
 	s.Multiply[panel.Q5Min] = multiplyQ5MinAVX2
 	s.Quantize[panel.Q5Min] = quantizeQ5MinAVX2
-	s.TileRows[panel.Q6] = 4
+	s.TileRows[panel.Q6] = 6
 	s.Multiply[panel.Q6] = multiplyQ6AVX2
 	s.Quantize[panel.Q6] = quantizeQ6AVX2
-	s.TileRows[panel.Q6Min] = 4
+	s.TileRows[panel.Q6Min] = 6
 	s.Multiply[panel.Q6Min] = multiplyQ6MinAVX2
 	s.Quantize[panel.Q6Min] = quantizeQ6MinAVX2
 	return s

@@ -24,16 +24,16 @@ func newAVXVNNI() *Set {
 	s.TileRows[panel.Q4Min] = 4
 	s.Multiply[panel.Q4Min] = multiplyQ4MinAVXVNNI
 	s.Quantize[panel.Q4Min] = quantizeQ4MinAVXVNNI
-	s.TileRows[panel.Q4Table] = 4
+	s.TileRows[panel.Q4Table] = 6
 	s.Multiply[panel.Q4Table] = multiplyQ4TableAVXVNNI
 	s.Quantize[panel.Q4Table] = quantizeQ4TableAVXVNNI
-	s.TileRows[panel.Q5Min] = 4
+	s.TileRows[panel.Q5Min] = 6
 	s.Multiply[panel.Q5Min] = multiplyQ5MinAVXVNNI
 	s.Quantize[panel.Q5Min] = quantizeQ5MinAVXVNNI
-	s.TileRows[panel.Q6] = 4
+	s.TileRows[panel.Q6] = 6
 	s.Multiply[panel.Q6] = multiplyQ6AVXVNNI
 	s.Quantize[panel.Q6] = quantizeQ6AVXVNNI
-	s.TileRows[panel.Q6Min] = 4
+	s.TileRows[panel.Q6Min] = 6
 	s.Multiply[panel.Q6Min] = multiplyQ6MinAVXVNNI
 	s.Quantize[panel.Q6Min] = quantizeQ6MinAVXVNNI
 	return s

@@ -25,7 +25,8 @@ type Product struct {
 	Pace  Pace
 	// Products on tiles take a panel's whole depth, with each slab's inputs SlabStride bytes after the last.
 	SlabStride int
-	Scratch    []byte
+	// Scratch has panel.ScratchBytes bytes from the start of a cache line. Tiles and the formats after Q4Min need it.
+	Scratch []byte
 }
 
 // A Pace is how many bytes prefetching moves on for every 64 that a tile of rows loads from each plane.

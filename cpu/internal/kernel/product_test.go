@@ -66,6 +66,7 @@ func newProduct(s *Set, weights panel.Panel, rows [][]float32) *Product {
 		Sums: slices.Repeat([]float32{1}, (len(rows)+1)*panel.Width), SumStride: panel.LineBytes, Panel: weights,
 		Inputs: memory.Scratch([]byte(nil), len(rows)*f.InputBytes()), InputStride: f.InputBytes(),
 		Rows: len(rows), Depth: len(rows[0]), Ahead: memory.Address(weights.Weights),
+		Scratch: memory.Scratch([]byte(nil), panel.ScratchBytes),
 	}
 	for r, x := range rows {
 		s.Prepare(f, p.Inputs[r*f.InputBytes():], x)

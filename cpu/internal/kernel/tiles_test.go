@@ -12,15 +12,18 @@ import (
 	"github.com/specdec/specdec/cpu/internal/panel"
 )
 
-// eachTiled tests the processor's tiles if it has any, and the model's beside the best vectors that it has.
+// eachTiled tests the processor's tiles if it has any, and the model's.
 func eachTiled(t *testing.T, test func(*testing.T, *Set, *rand.Rand)) {
 	s := Sets()[0]
 	if s.Tiles[panel.BF16] != nil {
 		t.Run(s.Name, func(t *testing.T) { test(t, s, rand.New(rand.NewPCG(1, 2))) })
 	}
 	t.Run("model", func(t *testing.T) {
-		m := newModel(t)
+		m, s := newModel(t), portable()
 		for f := range panel.Format(panel.Formats) {
+			if f >= panel.Q8 {
+				s.Multiply[f] = multiplyFused
+			}
 			if name := "tiles" + f.String(); m.functions[name] != nil {
 				s.Tiles[f] = func(p *Product) { m.product(name, p, p.Rows*panel.LineBytes) }
 			}
@@ -30,12 +33,32 @@ func eachTiled(t *testing.T, test func(*testing.T, *Set, *rand.Rand)) {
 	})
 }
 
+// multiplyFused is multiplyBlocks with the roundings of the vector kernels.
+func multiplyFused(p *Product) {
+	var levels [panel.Block]byte
+	f, run := p.Format, p.Format.Run()
+	for c := range panel.Width {
+		for k := 0; k < p.Depth; k += run {
+			scales, minimum := p.ReadBlock(&levels, k/panel.Block, c)
+			for r := range p.Rows {
+				input, sum := p.Inputs[r*f.InputBytes()+k/run*f.InputRunBytes():], 0
+				for i, level := range levels[k%panel.Block:][:run] {
+					sum += (int(level) - f.Centre()) * int(int8(input[i]))
+				}
+				words, total := memory.As[float32](input[run:]), &p.sums(r)[c]
+				*total = fused(float32(sum)*words[panel.InputScale/4], scales[k%panel.Block/run], *total)
+				*total = fused(words[panel.InputTotal/4], minimum, *total)
+			}
+		}
+	}
+}
+
 // multiplyPanel is multiply for any depth.
 func multiplyPanel(s *Set, weights panel.Panel, rows [][]float32) []float32 {
 	f, depth := weights.Format, len(rows[0])
 	p := &Product{
 		Panel: weights, Sums: slices.Repeat([]float32{1}, (len(rows)+1)*panel.Width),
-		SlabStride: len(rows) * f.InputBytes(), Scratch: memory.Scratch([]byte(nil), panel.TileScratch),
+		SlabStride: len(rows) * f.InputBytes(), Scratch: memory.Scratch([]byte(nil), panel.ScratchBytes),
 	}
 	p.Inputs = make([]byte, (depth+panel.Slab-1)/panel.Slab*p.SlabStride)
 	for r, x := range rows {
@@ -59,9 +82,6 @@ func noisyRows(random *rand.Rand, n, depth int) (rows [][]float32) {
 var tileShapes = []struct{ rows, depth int }{{16, 32}, {9, 64}, {15, 96}, {17, 256}, {32, 288}, {13, 832}, {53, 160}}
 
 func TestTilesGiveTheBitsOfVectors(t *testing.T) {
-	if len(Sets()) == 1 {
-		t.Skip("the portable kernels round in another way")
-	}
 	eachTiled(t, func(t *testing.T, s *Set, random *rand.Rand) {
 		vectors := *s
 		clear(vectors.Tiles[:])

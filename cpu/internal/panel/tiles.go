@@ -11,12 +11,15 @@ const (
 
 // The scratch memory of a product on tiles. Lines and sums have room for two runs, which take turns.
 const (
-	TileShapes  = 0                               // what LDTILECFG reads
-	TileLines   = TileShapes + 64                 // a run's levels, as signed bytes
-	TileSums    = TileLines + 2*Block/4*LineBytes // a run's integer sums
-	TileTotals  = TileSums + 2*TileRows*LineBytes // the float sums that do not fit the vector registers
-	TileScratch = TileTotals + TileRows*LineBytes // the size of it all
+	TileShapes = 0                               // what LDTILECFG reads
+	TileLines  = TileShapes + 64                 // a run's levels, as signed bytes
+	TileSums   = TileLines + 2*Block/4*LineBytes // a run's integer sums
+	TileTotals = TileSums + 2*TileRows*LineBytes // the float sums that do not fit the vector registers
+	tileBytes  = TileTotals + TileRows*LineBytes
 )
+
+// ScratchBytes is room for that, or for the levels of a slab as bytes.
+const ScratchBytes = max(tileBytes, Slab*Width)
 
 // TilePassRows is how many rows share one pass over a panel on tiles.
 func (f Format) TilePassRows() int {
