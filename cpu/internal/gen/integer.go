@@ -29,6 +29,10 @@ func (t *tile) pairs() {
 
 // blocks sums each run of a block exactly, and then scales it.
 func (t *tile) blocks() {
+	if m, ok := t.machine.(*neon); ok && m.i8mm && len(t.sums)%2 == 0 {
+		squares{t, m}.blocks()
+		return
+	}
 	t.rewind(4)
 	t.findScales(2)
 	t.loop(rCount, panel.Block, func() {
@@ -200,9 +204,13 @@ func (t *tile) findScales(size int) {
 func (t *tile) eachSum(visit func(sum, weights vec, m mem)) {
 	for r, sums := range t.sums {
 		for i, v := range sums {
-			visit(v, t.weights[i], mem{rSums, rColumn, 4, r*panel.LineBytes + 4*i*t.lanes()})
+			visit(v, t.weights[i], t.sumAt(r, i))
 		}
 	}
+}
+
+func (t *tile) sumAt(row, vector int) mem {
+	return mem{rSums, rColumn, 4, row*panel.LineBytes + 4*vector*t.lanes()}
 }
 
 func (t *tile) storeSums() { t.eachSum(func(v, _ vec, m mem) { t.store(word, m, v) }) }

@@ -26,24 +26,28 @@ func main() {
 	}
 }
 
-// A level is an instruction set. One that extends another has only the integer products of its own, and their rounding,
-// or only the products on tiles.
+// A level is an instruction set. One that extends another has only the kernels in which they differ.
 type level struct {
 	name, suffix, arch, extends string
 	machine                     func(*listing) machine
+	kernels                     func(*generator)
 }
 
 func levels() []level {
 	intel := func(lanes int, vnni bool) func(*listing) machine {
 		return func(l *listing) machine { return &x86{listing: l, width: lanes, vnni: vnni} }
 	}
+	arm := func(i8mm bool) func(*listing) machine {
+		return func(l *listing) machine { return &neon{listing: l, i8mm: i8mm} }
+	}
 	return []level{
-		{"avx2", "AVX2", "amd64", "", intel(8, false)},
-		{"avxvnni", "AVXVNNI", "amd64", "AVX2", intel(8, true)},
-		{"avx512", "AVX512", "amd64", "", intel(16, false)},
-		{"avx512vnni", "AVX512VNNI", "amd64", "AVX512", intel(16, true)},
-		{"amx", "AMX", "amd64", "AVX512VNNI", intel(16, true)},
-		{"neon", "NEON", "arm64", "", func(l *listing) machine { return &neon{listing: l} }},
+		{"avx2", "AVX2", "amd64", "", intel(8, false), (*generator).allKernels},
+		{"avxvnni", "AVXVNNI", "amd64", "AVX2", intel(8, true), (*generator).integerKernels},
+		{"avx512", "AVX512", "amd64", "", intel(16, false), (*generator).allKernels},
+		{"avx512vnni", "AVX512VNNI", "amd64", "AVX512", intel(16, true), (*generator).integerKernels},
+		{"amx", "AMX", "amd64", "AVX512VNNI", intel(16, true), (*generator).tileKernels},
+		{"neon", "NEON", "arm64", "", arm(false), (*generator).allKernels},
+		{"i8mm", "I8MM", "arm64", "NEON", arm(true), (*generator).i8mmKernels},
 	}
 }
 
@@ -52,19 +56,7 @@ func generate() (map[string][]byte, error) {
 	files := map[string][]byte{}
 	for _, level := range levels() {
 		l := &listing{suffix: level.suffix}
-		g := &generator{machine: level.machine(l), listing: l}
-		switch {
-		case strings.HasPrefix(level.name, "amx"):
-			g.tileKernels()
-		case level.extends == "":
-			fmt.Fprintf(&l.members, "s.OnePassRows = %d\n", g.onePassRows())
-			g.product(panel.F32)
-			g.vectorKernels()
-			g.conversionKernels()
-			g.integerKernels()
-		default:
-			g.integerKernels()
-		}
+		level.kernels(&generator{machine: level.machine(l), listing: l})
 		source, err := format.Source([]byte(level.declarations(l)))
 		if err != nil {
 			return nil, err
@@ -75,13 +67,23 @@ func generate() (map[string][]byte, error) {
 	return files, nil
 }
 
+func (g *generator) allKernels() {
+	fmt.Fprintf(&g.members, "s.OnePassRows = %d\n", g.onePassRows())
+	g.product(panel.F32)
+	g.vectorKernels()
+	g.conversionKernels()
+	g.integerKernels()
+}
+
+func (g *generator) shareQ8() { fmt.Fprintln(&g.members, "s.treatQ8ShortAsQ8()") }
+
 func (g *generator) integerKernels() {
 	g.product(panel.Pairs)
 	g.product(panel.I16)
 	g.levels(panel.Q8Short)
 	for f := panel.Q8; f < panel.Formats; f++ {
 		if f == panel.Q8Short && !g.traits().shortSums {
-			fmt.Fprintln(&g.members, "s.treatQ8ShortAsQ8()")
+			g.shareQ8()
 			continue
 		}
 		g.product(f)

@@ -9,7 +9,10 @@ import (
 
 // neon is arm64 with the dot-product extension. Go's assembler lacks most of its vector instructions, so they
 // go in as words. R14 holds computed addresses.
-type neon struct{ *listing }
+type neon struct {
+	*listing
+	i8mm bool // multiplies unsigned weights as they are, and two rows at once
+}
 
 const neonTemp, neonHelper vec = 31, 30
 
@@ -164,14 +167,14 @@ func (m *neon) swap(dst, a vec, distance int) {
 	}
 }
 
-func (m *neon) traits() traits            { return traits{signedWeights: true} }
+func (m *neon) traits() traits            { return traits{signedWeights: !m.i8mm} }
 func (m *neon) tileRows(panel.Format) int { return 6 }
 
 func (m *neon) beginProduct(f panel.Format) {
 	switch {
 	case f.HasPairs(): // a shuffle that puts the first of each pair in the low half
 		m.vector(neonHelper, 0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a)
-	case f == panel.Q8:
+	case f == panel.Q8 && !m.i8mm:
 		m.constant(neonHelper, 0x80808080)
 	case f >= panel.Q4:
 		m.constant(neonHelper, 0x0f0f0f0f)
@@ -183,7 +186,7 @@ func (m *neon) weights(f panel.Format, dst vec, a mem, high bool) {
 	switch {
 	case f.HasPairs():
 		m.emit("VTBL V%d.B16, [V%d.B16], V%[2]d.B16", neonHelper, dst)
-	case f == panel.Q8:
+	case f == panel.Q8 && !m.i8mm:
 		m.do(xor, dst, dst, neonHelper)
 	case high:
 		m.emit("VUSHR $4, V%d.B16, V%[1]d.B16", dst)
@@ -211,7 +214,11 @@ func (m *neon) accumulate(f panel.Format, sums, weights, input vec, _ bool) {
 		m.word(instruction{"smlal.h[0]", 0x0f402000}, sums, weights, input)
 		m.word(instruction{"smlal2.h[1]", 0x4f502000}, sums, weights, input)
 	default:
-		m.word(instruction{"sdot.4b[0]", 0x4f80e000}, sums, weights, input)
+		dot := instruction{"sdot.4b[0]", 0x4f80e000}
+		if m.i8mm {
+			dot = instruction{"usdot.4b[0]", 0x4f80f000}
+		}
+		m.word(dot, sums, weights, input)
 	}
 }
 
