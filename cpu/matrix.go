@@ -85,16 +85,24 @@ func locate(table backend.Matrix, row int) (*matrix, int) {
 	return table.(*matrix), row
 }
 
-// chooseFormat prefers Q8Short to Q8, unless that would round stored bytes again. Tiles multiply stored bfloat16 as it is.
+// chooseFormat prefers Q8Short to Q8, unless that would round stored bytes again.
 func (d *device) chooseFormat(w backend.Weights) panel.Format {
 	packing := policy.Choose(w)
 	keepsLevels := func(part weight.Tensor) bool { return packing.KeepsLevels(part.Encoding) }
 	if packing == backend.Bits8 && !slices.ContainsFunc(w.Parts, keepsLevels) {
 		return panel.Q8Short
 	}
-	notBF16 := func(part weight.Tensor) bool { return part.Encoding != weight.BF16 }
-	if packing == backend.Bits16 && d.kernels.Tiles[panel.BF16] != nil && !slices.ContainsFunc(w.Parts, notBF16) {
+	if packing == backend.Bits16 && d.tilesBF16(w) {
 		return panel.BF16
 	}
 	return formats[packing]
+}
+
+// tilesBF16 reports whether tiles should multiply stored bfloat16 as it is. They then take single rows too, for which they are
+// slower than vectors unless the panels are long.
+func (d *device) tilesBF16(w backend.Weights) bool {
+	const leastDepth = 2048
+	_, in, _ := w.Shape()
+	other := func(part weight.Tensor) bool { return part.Encoding != weight.BF16 }
+	return d.kernels.Tiles[panel.BF16] != nil && in >= leastDepth && !slices.ContainsFunc(w.Parts, other)
 }

@@ -14,10 +14,7 @@ func newAMX() *Set {
 	s.Tiles[panel.Q8Short] = s.Tiles[panel.Q8]
 	s.Tiles[panel.Q4] = tilesQ4AMX
 	s.Tiles[panel.Q4Min] = tilesQ4MinAMX
-	s.Tiles[panel.Q4Table] = tilesQ4TableAMX
 	s.Tiles[panel.Q5Min] = tilesQ5MinAMX
-	s.Tiles[panel.Q6] = tilesQ6AMX
-	s.Tiles[panel.Q6Min] = tilesQ6MinAMX
 	s.Quantize[panel.BF16] = quantizeBF16AMX
 	return s
 }
@@ -35,16 +32,7 @@ func tilesQ4AMX(p *Product)
 func tilesQ4MinAMX(p *Product)
 
 //go:noescape
-func tilesQ4TableAMX(p *Product)
-
-//go:noescape
 func tilesQ5MinAMX(p *Product)
-
-//go:noescape
-func tilesQ6AMX(p *Product)
-
-//go:noescape
-func tilesQ6MinAMX(p *Product)
 
 //go:noescape
 func quantizeBF16AMX(dst []byte, x []float32)

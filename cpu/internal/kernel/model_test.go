@@ -213,8 +213,6 @@ func (m *model) vectorStep(name string, o []operand) {
 		copy(m.bytes(o[1], 64), m.bytes(o[0], 64))
 	case "VBROADCASTSS":
 		copy(m.bytes(o[1], 64), slices.Repeat(m.bytes(o[0], 4), 16))
-	case "VBROADCASTI32X4":
-		copy(m.bytes(o[1], 64), slices.Repeat(m.bytes(o[0], 16), 4))
 	case "VCVTPH2PS":
 		fromF16(memory.As[float32](m.bytes(o[1], 64)), memory.As[uint16](m.bytes(o[0], 32)))
 	case "VCVTDQ2PS":
@@ -225,12 +223,10 @@ func (m *model) vectorStep(name string, o []operand) {
 		for i, v := range m.vectors[o[0].number] {
 			memory.As[uint16](m.bytes(o[1], 32))[i] = uint16(v)
 		}
-	case "VPSUBB", "VPSHUFB":
-		a, b, dst := slices.Clone(m.bytes(o[1], 64)), m.bytes(o[0], 64), m.bytes(o[2], 64)
-		for i, v := range b {
-			if dst[i] = a[i] - v; name == "VPSHUFB" {
-				dst[i] = a[i&^15+int(v&15)] * (1 - v>>7)
-			}
+	case "VPSUBB":
+		a, dst := m.bytes(o[1], 64), m.bytes(o[2], 64)
+		for i, v := range m.bytes(o[0], 64) {
+			dst[i] = a[i] - v
 		}
 	default:
 		b := slices.Repeat([]uint32{uint32(o[0].number)}, 16)

@@ -7,20 +7,34 @@ import (
 
 // A Plan is how some rows are multiplied by any whole panel of one format and depth.
 type Plan struct {
-	rows, depth int
-	passes      int // on tiles; none means vectors
-	pace        Pace
-	lead        int // how far ahead prefetching is in each plane
+	depth          int
+	tiles, vectors passes // for the first rows, and for the rest
 }
 
-// Plan chooses between tiles and vectors, and how to prefetch. Rows that pass over a slab once need only hide the
-// memory's latency, and lose speed to a longer lead. Rows that pass several times need the slab there at the start.
+// passes is how many rows go over a panel with one kernel, and how they prefetch.
+type passes struct {
+	rows int
+	pace Pace
+	lead int // in each plane
+}
+
+// Plan shares rows between tiles and vectors.
 func (s *Set) Plan(f panel.Format, rows, depth int) Plan {
-	if s.usesTiles(f, rows) {
-		return tilePlan(f, rows, depth)
+	p, tiled := Plan{depth: depth}, s.tiledRows(f, rows)
+	if tiled > 0 {
+		p.tiles = planTiles(f, tiled, depth)
 	}
+	if rows > tiled {
+		p.vectors = s.planVectors(f, rows-tiled)
+	}
+	return p
+}
+
+// planVectors chooses a lead. Rows that pass over a slab once need only hide the memory's latency, and lose speed to more.
+// Rows that pass several times need the slab there at the start.
+func (s *Set) planVectors(f panel.Format, rows int) passes {
 	const latency = 640
-	p := Plan{rows: rows, depth: depth, pace: s.Pace(f, rows), lead: f.PlaneBytes(panel.Slab) + latency/2}
+	p := passes{rows: rows, pace: s.Pace(f, rows), lead: f.PlaneBytes(panel.Slab) + latency/2}
 	if rows <= s.OnePassRows {
 		p.lead = latency * panel.Planes * f.PlaneBytes(panel.Slab) / (f.Lines(panel.Slab) * panel.LineBytes)
 	}
@@ -35,15 +49,17 @@ func (s *Set) Pace(f panel.Format, rows int) Pace {
 
 // MultiplyPanel adds a whole panel's products to dense sums. It needs p's Panel, Sums, Inputs, SlabStride and Scratch, and spoils p.
 func (s *Set) MultiplyPanel(p *Product, plan *Plan) {
-	f := p.Format
-	p.Rows, p.SumStride, p.InputStride, p.Pace = plan.rows, panel.LineBytes, f.InputBytes(), plan.pace
-	if plan.passes > 0 {
-		s.multiplyTiles(p, plan)
+	if plan.tiles.rows > 0 {
+		s.multiplyTiles(p, &plan.tiles, plan.depth)
+	}
+	if plan.vectors.rows == 0 {
 		return
 	}
+	f := p.Format
+	p.Rows, p.SumStride, p.InputStride, p.Pace = plan.vectors.rows, panel.LineBytes, f.InputBytes(), plan.vectors.pace
 	multiply, weightBytes, scaleBytes := s.Multiply[f], f.PlaneBytes(panel.Slab), f.ScaleBytes(panel.Slab)
 	for left := plan.depth; ; left -= panel.Slab {
-		p.Depth, p.Ahead = min(panel.Slab, left), memory.Address(p.Weights)+uintptr(plan.lead)
+		p.Depth, p.Ahead = min(panel.Slab, left), memory.Address(p.Weights)+uintptr(plan.vectors.lead)
 		multiply(p)
 		if left <= panel.Slab {
 			return

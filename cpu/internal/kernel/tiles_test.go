@@ -79,22 +79,22 @@ func noisyRows(random *rand.Rand, n, depth int) (rows [][]float32) {
 }
 
 // The shapes have a lone block, odd and even numbers of blocks, several slabs, and every kind of last pass.
-var tileShapes = []struct{ rows, depth int }{{16, 32}, {9, 64}, {15, 96}, {17, 256}, {32, 288}, {13, 832}, {53, 160}}
+var tileShapes = []struct{ rows, depth int }{{16, 32}, {10, 64}, {15, 96}, {17, 256}, {32, 288}, {13, 832}, {53, 160}}
 
 func TestTilesGiveTheBitsOfVectors(t *testing.T) {
 	eachTiled(t, func(t *testing.T, s *Set, random *rand.Rand) {
 		vectors := *s
 		clear(vectors.Tiles[:])
 		for f := panel.Q8; f < panel.Formats; f++ {
+			if s.Tiles[f] == nil {
+				continue
+			}
 			for _, shape := range tileShapes {
-				if !s.usesTiles(f, shape.rows) {
-					continue
-				}
 				weights, rows := randomPanel(random, f, shape.depth), noisyRows(random, shape.rows, shape.depth)
 				require.Equal(t, multiplyPanel(&vectors, weights, rows), multiplyPanel(s, weights, rows), "%v, %+v", f, shape)
 			}
 		}
-		require.True(t, s.usesTiles(panel.Q8, panel.TileRows))
+		require.Equal(t, 48, s.tiledRows(panel.Q8, 53))
 	})
 }
 

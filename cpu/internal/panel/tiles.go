@@ -9,11 +9,11 @@ const (
 	WeightTiles = 6 // one for each half of the panel
 )
 
-// The scratch memory of a product on tiles. Lines and sums have room for two runs, which take turns.
+// The scratch memory of a product on tiles. Lines and sums have room for two blocks, which take turns.
 const (
 	TileShapes = 0                               // what LDTILECFG reads
-	TileLines  = TileShapes + 64                 // a run's levels, as signed bytes
-	TileSums   = TileLines + 2*Block/4*LineBytes // a run's integer sums
+	TileLines  = TileShapes + 64                 // a block's levels, as signed bytes
+	TileSums   = TileLines + 2*Block/4*LineBytes // a block's integer sums
 	TileTotals = TileSums + 2*TileRows*LineBytes // the float sums that do not fit the vector registers
 	tileBytes  = TileTotals + TileRows*LineBytes
 )
