@@ -83,7 +83,7 @@ func drafterDir() string { return filepath.Join(fixture.Dir(""), "..", "..", "..
 
 func drafters(t *testing.T, small bool) (names []string) {
 	if small {
-		return []string{"dflash/zlab-sliding", "dflash/zlab-dflash2", "dflash/speculators-dspark", "dflash/dspine", "stepwise/speculators-3.1", "stepwise/mtp"}
+		return []string{"dflash/zlab-sliding", "dflash/zlab-dflash2", "dflash/speculators-dspark", "dflash/dspine", "stepwise/speculators-3.1", "stepwise/mtp", "assistant/assistant"}
 	}
 	configs, err := filepath.Glob(filepath.Join(drafterDir(), "*", "testdata", "*", "config.json"))
 	require.NoError(t, err)
@@ -114,7 +114,8 @@ func (r *recorder) Propose(ctx context.Context, requests []draft.Request) error 
 func compareDrafts(t *testing.T, device *target.Device, name string) {
 	record := func(device *target.Device) *recorder {
 		kind, dialect, _ := strings.Cut(name, "/")
-		model := openModel(t, device, cmp.Or(map[string]string{"mtp": "qwen35", "mtp-moe": "qwen35moe"}[dialect], "qwen3"), models.F32)
+		targets := map[string]string{"mtp": "qwen35", "mtp-moe": "qwen35moe", "assistant": "gemma4"}
+		model := openModel(t, device, cmp.Or(targets[dialect], "qwen3"), models.F32)
 		drafter, err := model.OpenDrafter(t.Context(), specdec.Options{Draft: filepath.Join(drafterDir(), kind, "testdata", dialect)})
 		require.NoError(t, err)
 		r := &recorder{Drafter: drafter}
