@@ -73,6 +73,7 @@ inline unsigned __reduce_max_sync(unsigned, unsigned value) {
 inline char* dynamic_shared;
 inline char* shared_memory() { return dynamic_shared; }
 inline char* held_shared_memory() { return dynamic_shared; }
+inline void meet_from_anywhere() { __syncthreads(); }
 inline void pause(int) {}
 inline void release_next() {}
 inline void await_previous() {}

@@ -167,7 +167,7 @@ struct alignas(16) Stage {
 DEVICE void fetch_stages(const Delta& a, const Lineage::Span& span, const Column& column, Stage* stages) {
   for (int i = 0, turn = 0; i < span.rows + (DELTA_STAGES - 1) * STAGE_ROWS; i += STAGE_ROWS, turn = (turn + 1) % DELTA_STAGES) {
     await_all_but_last_copy_group();
-    if (i >= (DELTA_STAGES - 1) * STAGE_ROWS) __syncthreads();
+    if (i >= (DELTA_STAGES - 1) * STAGE_ROWS) meet_from_anywhere();
     stages[turn].load(a, column, span.first + i, span.rows - i);
   }
 }
@@ -208,7 +208,7 @@ KERNEL(delta, Delta, MAX_KEY_DIM + 32, 3) {
     first += STAGE_ROWS, turn = (turn + 1) % DELTA_STAGES;
   };
   for (; first + STAGE_ROWS < span.certain; finish_stage()) {
-    __syncthreads();
+    meet_from_anywhere();
     float parts[STAGE_ROWS];  // Storing them at once would keep the next row's loads waiting.
 #pragma unroll
     for (int i = 0; i < STAGE_ROWS; i++) delta_step(column, stages[turn], i, parts[i]);
@@ -216,7 +216,7 @@ KERNEL(delta, Delta, MAX_KEY_DIM + 32, 3) {
     for (int i = 0; i < STAGE_ROWS; i++) results[i][threadIdx.x] = parts[i];
   }
   for (; first < span.rows; finish_stage()) {
-    __syncthreads();
+    meet_from_anywhere();
     const Stage& stage = stages[turn];
     for (int row = first; row < min(first + STAGE_ROWS, span.rows); row++) {
       if (stage.parents[row - first] != row - 1) climb(column, a.lineage, span, stage.parents[row - first]);

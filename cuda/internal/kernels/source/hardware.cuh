@@ -36,6 +36,9 @@ DEVICE void await_previous() {
 #endif
 }
 
+// This is __syncthreads for warps that reach it at different places in the code.
+DEVICE void meet_from_anywhere() { asm volatile("barrier.sync 1, %0;" ::"r"(blockDim.x) : "memory"); }
+
 DEVICE void pause(int cycles) {
   for (const unsigned start = clock(); unsigned(clock()) - start < cycles;) {
   }

@@ -257,7 +257,7 @@ struct Moves {
 };
 
 // A thread makes every move for its own bytes, so moves take effect in order.
-KERNEL(move_slots, Moves, 64, 1) {
+KERNEL(move_slots, Moves, MAX_DIM * sizeof(float) / sizeof(float4), 1) {
   begin();
   const u64 offset = u64(blockIdx.x) * PAGE_SLOTS * a.slot_bytes + threadIdx.x * sizeof(float4);
   for (int i = 0; i < a.count; i++) *reinterpret_cast<float4*>(a.to[i] + offset) = *reinterpret_cast<float4*>(a.from[i] + offset);
