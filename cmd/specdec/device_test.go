@@ -126,3 +126,12 @@ func TestTheCommandLinksNoTestCode(t *testing.T) {
 		assert.NotRegexp(t, `(?m)^testing$|testify|emulator|backendtest|modeltest|fixture`, string(packages))
 	}
 }
+
+func TestAQuantisedCacheIsRefusedWhereItWouldBeIgnored(t *testing.T) {
+	flags := modelFlags{Model: "m", Device: "cuda", CacheQuant: "q8"}
+	require.NoError(t, flags.Validate())
+	flags.Quant = "f32"
+	require.ErrorContains(t, flags.Validate(), "--cache-quant")
+	flags.Quant, flags.Device = "", "auto"
+	require.ErrorContains(t, flags.Validate(), "--device cuda")
+}
