@@ -50,7 +50,7 @@ func (c *Checkpoint) readFolder() error {
 func (c *Checkpoint) readWeights() error {
 	switch {
 	case c.has(weightsFile):
-		return c.readShard(weightsFile)
+		return c.readWithAdditions()
 	case c.has(indexFile):
 		return c.readShards()
 	default:
@@ -147,18 +147,45 @@ func tokenList(text []byte) (ids []int32, ok bool) {
 	return ids, true
 }
 
-func (c *Checkpoint) readShards() error {
-	var index struct {
-		Shards map[string]string `json:"weight_map"`
+type shardIndex struct {
+	Shards map[string]string `json:"weight_map"`
+}
+
+func (i shardIndex) files() []string { return slices.Compact(slices.Sorted(maps.Values(i.Shards))) }
+
+func isInside(shard string) bool {
+	return fs.ValidPath(shard) && !strings.ContainsAny(shard, `\:`) && checkName("a shard", shard) == nil
+}
+
+// readWithAdditions reads model.safetensors, and the files that an index lists beside it, as quantisers add the MTP head.
+// An index that does not list model.safetensors is left from an earlier save.
+func (c *Checkpoint) readWithAdditions() error {
+	var index shardIndex
+	_, _ = readJSON(c.Files, indexFile, &index) // The model needs none.
+	shards := index.files()
+	if !slices.Contains(shards, weightsFile) {
+		shards = []string{weightsFile}
 	}
+	for _, shard := range shards {
+		if isInside(shard) && c.has(shard) {
+			if err := c.readShard(shard); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Checkpoint) readShards() error {
+	var index shardIndex
 	if _, err := readJSON(c.Files, indexFile, &index); err != nil {
 		return err
 	}
 	if len(index.Shards) == 0 {
 		return fmt.Errorf("%s: %w", indexFile, damaged("weight_map lists no tensors"))
 	}
-	for _, shard := range slices.Compact(slices.Sorted(maps.Values(index.Shards))) {
-		if !fs.ValidPath(shard) || strings.ContainsAny(shard, `\:`) || checkName("a shard", shard) != nil {
+	for _, shard := range index.files() {
+		if !isInside(shard) {
 			return fmt.Errorf("%s: weight_map names %.80q, which is not a file inside the folder", indexFile, shard)
 		}
 		if !c.has(shard) {

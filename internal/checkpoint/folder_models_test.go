@@ -65,6 +65,7 @@ func TestNamesLoseWhatWrappersAdded(t *testing.T) {
 				}
 				return "base_model.model." + strings.Replace(name, "_proj.", "_proj.base_layer.", 1)
 			},
+			strings.NewReplacer(".language_model.", ".language_model.language_model.language_model.", ".visual.", ".language_model.visual.").Replace,
 			strings.NewReplacer(".mlp.", "._fsdp_wrapped_module._checkpoint_wrapped_module.mlp.", "layers.0.", "layers.0._orig_mod.").Replace,
 		} {
 			dir := rewritten(t, from, func(tensor weight.Tensor) []weight.Tensor {

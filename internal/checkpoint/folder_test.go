@@ -65,6 +65,19 @@ func TestShardsAreJoined(t *testing.T) {
 	assert.Equal(t, []float32{1, -2, 3, 0.5, 4}, slices.Concat(floats(t, c, "a"), floats(t, c, "b"), floats(t, c, "c")))
 }
 
+func TestAnIndexAddsToASingleFileOnlyIfItListsIt(t *testing.T) {
+	for index, want := range map[string][]string{
+		`{"weight_map":{"a":"model.safetensors","c":"2.safetensors"}}`:       {"a", "b", "c"},
+		`{"weight_map":{"a":"model.safetensors","c":"deleted.safetensors"}}`: {"a", "b"},
+		twoShards: {"a", "b"},
+		"{":       {"a", "b"},
+	} {
+		folder := withIndex(index)
+		folder[weightsFile] = folder["1.safetensors"]
+		assert.Equal(t, want, open(t, folder.folder(t)).Names(), index)
+	}
+}
+
 func TestBadFoldersAreRefused(t *testing.T) {
 	huge := "\x00\x00\x00\x00\x00\x01\x00\x00{}"
 	lfs := "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"

@@ -12,13 +12,16 @@ import (
 var (
 	// innerWrappers are what torch.compile, FSDP, activation checkpointing and peft put anywhere in a name.
 	innerWrappers = strings.NewReplacer("_orig_mod.", "", "_fsdp_wrapped_module.", "", "_checkpoint_wrapped_module.", "", ".base_layer.", ".")
+	// misnested undoes the prefixes that some versions of transformers repeat when they save Qwen3.5.
+	misnested = strings.NewReplacer("model.language_model.language_model.language_model.", "model.language_model.",
+		"model.language_model.visual.", "model.visual.")
 	// beforeModel matches what comes before the usual name of a layer's tensor.
 	beforeModel = regexp.MustCompile(`^((?:[^.]+\.)*?)(?:(?:model\.language_model|language_model\.model|model|mtp)\.)?(?:layers\.\d+|midlayer)\.`)
 )
 
 // unwrapped removes what a trainer's wrappers have added to the names.
 func (s tensorSet) unwrapped() (tensorSet, error) {
-	s, err := s.renamed(innerWrappers.Replace)
+	s, err := s.renamed(func(name string) string { return misnested.Replace(innerWrappers.Replace(name)) })
 	if err != nil {
 		return nil, err
 	}

@@ -81,6 +81,8 @@ func (f *fetcher) findWeights(ctx context.Context) (weights []string, err error)
 		} else if err == nil {
 			weights, err = f.shards()
 		}
+	} else if err == nil {
+		weights, err = f.withAdditions(ctx)
 	}
 	if err == nil {
 		err = f.fetch(ctx, configFile)
@@ -93,6 +95,19 @@ func (f *fetcher) findWeights(ctx context.Context) (weights []string, err error)
 		return nil, err
 	}
 	return weights, f.Accept(config)
+}
+
+// withAdditions lists the files that an index names beside model.safetensors, as quantisers add the MTP head.
+// model.safetensors comes last, since it stands for all of them in the cache.
+func (f *fetcher) withAdditions(ctx context.Context) ([]string, error) {
+	if err := f.fetch(ctx, indexFile); err != nil && !errors.Is(err, errNoFile) {
+		return nil, err
+	}
+	shards, _ := f.shards() // The model needs no index.
+	if i := slices.Index(shards, weightsFile); i >= 0 {
+		return append(slices.Delete(shards, i, i+1), weightsFile), nil
+	}
+	return []string{weightsFile}, nil
 }
 
 func (f *fetcher) findAdapter(ctx context.Context) ([]string, error) {

@@ -164,6 +164,16 @@ func TestShardsGGUFAndLocalPaths(t *testing.T) {
 	assert.Equal(t, Snapshot{Path: m.cache, Name: m.cache}, mustResolve(t, m.cache))
 }
 
+func TestAnIndexAddsToASingleFileOnlyIfItListsIt(t *testing.T) {
+	for first, added := range map[string]bool{weightsFile: true, "gone.safetensors": false} {
+		m := newMock(t)
+		m.files[indexFile], m.files["model_mtp.safetensors"] = `{"weight_map":{"a":"`+first+`","b":"model_mtp.safetensors"}}`, "head"
+		snapshot := mustResolve(t, model)
+		assert.FileExists(t, filepath.Join(snapshot.Path, weightsFile))
+		assert.Equal(t, added, isFile(filepath.Join(snapshot.Path, "model_mtp.safetensors")))
+	}
+}
+
 func TestASplitGGUFComesWithAllItsParts(t *testing.T) {
 	m := newMock(t)
 	const first, second = "m-00001-of-00002.gguf", "m-00002-of-00002.gguf"
