@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -25,10 +26,15 @@ type Config struct {
 	Version          any    `json:"version"`
 	CheckpointFormat string `json:"checkpoint_format"`
 	Format           string `json:"format"`
+	Algorithm        string `json:"quant_algo"`
+	PackingFormat    string `json:"packing_format"`
+	DataType         string `json:"data_type"`
 
 	Groups map[string]struct {
 		Format  string `json:"format"`
 		Weights struct {
+			Bits      int   `json:"num_bits"`
+			Symmetric *bool `json:"symmetric"`
 			GroupSize int   `json:"group_size"`
 			Block     []int `json:"block_structure"`
 		} `json:"weights"`
@@ -43,6 +49,12 @@ type Config struct {
 			} `json:"apply"`
 		} `json:"config_groups"`
 	} `json:"transform_config"`
+
+	// The keys are GPTQModel's and AutoRound's. No tensor shows that such a model needs more than its weights.
+	Rotation       any `json:"rotation"`
+	RotationConfig any `json:"rotation_config"`
+	SpinQuant      any `json:"spinquant_config"`
+	Adapter        any `json:"adapter"`
 
 	modules map[string]json.RawMessage // MLX lists a module's own settings under its name.
 }
@@ -78,14 +90,25 @@ func ParseConfig(text []byte) (*Config, error) {
 		return nil, errors.New("quantization_config is not a JSON object")
 	}
 	err := json.Unmarshal(*own, c)
-	return c, cmp.Or(c.check(), err) // A method that we refuse may give the keys other types.
+	if as, ok := autoRoundLayouts[c.PackingFormat]; ok && c.Method == "auto-round" && cmp.Or(c.DataType, "int") == "int" {
+		c.Method, c.CheckpointFormat = as[0], as[1]
+	}
+	return c, cmp.Or(c.checkLayout(), c.checkComplete(), err) // A method that we refuse may give the keys other types.
 }
 
-func (c *Config) check() error {
+// autoRoundLayouts has the method and layout in which AutoRound packs its integers.
+var autoRoundLayouts = map[string][2]string{
+	"auto_round:auto_gptq": {"gptq", "gptq"}, "auto_round:auto_awq": {"awq", "gemm"},
+	"auto_round:gptqmodel": {"gptq", "gptq_v2"}, "auto_round": {"gptq", "gptq_v2"},
+}
+
+func (c *Config) checkLayout() error {
 	variants, supported := []string{cmp.Or(c.CheckpointFormat, c.Format)}, ""
 	switch c.Method {
 	case "", "fp8", "fbgemm_fp8", "mxfp4", "modelopt": // MLX names no method.
 		return nil
+	case "auto-round":
+		variants = []string{c.PackingFormat + " " + c.DataType}
 	case "awq":
 		version, _ := c.Version.(string)
 		variants, supported = append(variants, strings.ToLower(version)), "gemm"
@@ -106,14 +129,42 @@ func (c *Config) check() error {
 			return fmt.Errorf("quantization_config has the layout %.40q of %s, which is not supported; %s", variant, c.Method, useAnother)
 		}
 	}
+	return nil
+}
+
+// changesInputs matches ModelOpt's algorithms that scale a layer's input, or add a product to its output.
+var changesInputs = regexp.MustCompile(`_(AWQ|SQ|SVD)`)
+
+// checkComplete refuses a model whose matrices alone would compute something else.
+func (c *Config) checkComplete() error {
+	rotates := c.Rotation != nil || c.RotationConfig != nil || c.SpinQuant != nil
 	for _, group := range c.Transforms.Groups {
 		for _, transform := range group.Apply {
-			if !strings.HasPrefix(transform.Location, "weight_") { // Those are already part of the weights.
-				return fmt.Errorf("quantization_config has a transform_config that rotates activations, which is not supported; %s", useAnother)
-			}
+			rotates = rotates || !strings.HasPrefix(transform.Location, "weight_") // Those are already part of the weights.
 		}
 	}
-	return nil
+	var what string
+	switch {
+	case rotates:
+		what = "rotates activations"
+	case c.Adapter != nil:
+		what = "adds an adapter"
+	case changesInputs.MatchString(c.Algorithm):
+		what = fmt.Sprintf("has quant_algo %.40q", c.Algorithm)
+	default:
+		return nil
+	}
+	return fmt.Errorf("quantization_config %s, which is not supported; %s", what, useAnother)
+}
+
+// describes reports whether one of compressed-tensors' groups has such integers, or the config lists none.
+func (c *Config) describes(bits int, hasZeros bool) bool {
+	for _, group := range c.Groups {
+		if w := group.Weights; w.Bits == bits && (hasZeros || w.Symmetric == nil || *w.Symmetric) {
+			return true
+		}
+	}
+	return len(c.Groups) == 0
 }
 
 // extents lists the heights and widths that the config gives to weights which share a scale.

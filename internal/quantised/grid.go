@@ -38,12 +38,21 @@ func (j *joiner) grid(m matrix, t weight.Tensor) grid {
 	return g
 }
 
-// optional is a grid that a matrix need not have.
-func (j *joiner) optional(m matrix, name string) grid {
-	if !j.has(name) {
+// scales is a grid of floats. Those that are stored as bytes are powers of two.
+func (j *joiner) scales(m matrix, name string) grid {
+	t := j.take(name, weight.F32, weight.F16, weight.BF16, weight.E4M3, weight.E8M0, weight.U8)
+	if t.Encoding == weight.U8 {
+		t.Encoding = weight.E8M0
+	}
+	return j.grid(m, t)
+}
+
+// global is the scale of NVFP4's scales, which MXFP4's powers of two do not have.
+func (j *joiner) global(m matrix, name string) grid {
+	if m.kind != float4 || m.scales.Encoding == weight.E8M0 {
 		return grid{}
 	}
-	return j.grid(m, j.take(name))
+	return j.scales(m, name)
 }
 
 // extent is the length of count pieces that cover size, or 0. The config's lengths come first, since two blocks

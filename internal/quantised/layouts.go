@@ -22,16 +22,15 @@ func (j *joiner) scaled(name string) matrix {
 		m.zeros = j.zeros(m)
 	case weight.U8:
 		m.levels, m.kind = j.across(stored, 4, 2*stored.Cols()), float4
-		m.global = j.optional(m, name+"_scale_2")
 	default:
 		delete(j.left, name+"_zero_point") // Floats are always symmetric.
 	}
 	if j.has(name + "_scale_inv") {
-		name += "_scale_inv"
+		m.scales = j.scales(m, name+"_scale_inv")
 	} else {
-		name += "_scale"
+		m.scales = j.scales(m, name+"_scale")
 	}
-	m.scales = j.grid(m, exponents(j.take(name)))
+	m.global, m.groupOf = j.global(m, name+"_scale_2"), j.groups(m, name+"_g_idx")
 	return m
 }
 
@@ -40,7 +39,6 @@ func (j *joiner) compressed(name string) matrix {
 	stored, m := j.take(name+"_packed", weight.I32, weight.U8), matrix{name: name}
 	if stored.Encoding == weight.U8 {
 		m.levels, m.kind = j.across(stored, 4, 2*stored.Cols()), float4
-		m.global, m.dividesByGlobal = j.optional(m, name+"_global_scale"), true
 		delete(j.left, name+"_shape")
 		delete(j.left, name+"_zero_point")
 	} else {
@@ -51,8 +49,12 @@ func (j *joiner) compressed(name string) matrix {
 		m.bits = 32 * stored.Cols() / cols
 		m.levels = j.across(stored, m.bits, cols)
 		m.zeros = j.zeros(m)
+		if !j.describes(m.bits, m.zeros.exists()) { // Old versions padded 7 bits to 8, or saved no zeros.
+			j.fail("has other bits than config_groups in config.json, or lacks %s_zero_point; %s", name, useAnother)
+		}
 	}
-	m.scales = j.grid(m, exponents(j.take(name+"_scale")))
+	m.scales = j.scales(m, name+"_scale")
+	m.global, m.dividesByGlobal = j.global(m, name+"_global_scale"), true
 	m.groupOf = j.groups(m, name+"_g_idx")
 	return m
 }
@@ -85,13 +87,17 @@ func (j *joiner) inputsFirst(module string) matrix {
 		m.levels, m.zeros = j.down(levels.Tensor, 4, rows, evensFirst), grid{Tensor: j.down(zeros.Tensor, 4, rows, evensFirst)}
 	} else {
 		m.levels, m.zeros = j.across(levels.Tensor, m.bits, 32*levels.Cols()/max(m.bits, 1)), grid{Tensor: j.down(zeros.Tensor, m.bits, rows, inOrder)}
-		var lost byte
-		if cmp.Or(j.CheckpointFormat, j.Format) != "gptq_v2" { // The first version stores each zero less one.
-			lost = 1
-			m.zeros.Tensor = offset(m.zeros.Tensor, lost, m.bits)
+		// The first version stores each zero less one. Symmetric zeros tell the version better than the config, which is
+		// wrong in Qwen3.5's releases. A layer may have other settings than the config's, so its first zeros decide.
+		lessOne := cmp.Or(j.CheckpointFormat, j.Format) != "gptq_v2"
+		for _, zero := range []byte{m.middle(), m.middle() - 1} {
+			if (j.Symmetric == nil || *j.Symmetric) && j.startsWith(zeros.source, m.bits, zero) {
+				m.symmetric, lessOne = true, zero != m.middle()
+			}
 		}
-		// A layer may have other settings than the config's, so its first zeros must agree.
-		m.symmetric = (j.Symmetric == nil || *j.Symmetric) && j.startsWith(zeros.source, m.bits, m.middle()-lost)
+		if lessOne {
+			m.zeros.Tensor = offset(m.zeros.Tensor, 1, m.bits)
+		}
 	}
 	if j.err == nil && m.levels.Rows() != rows {
 		j.misfit(scales.source)
@@ -140,7 +146,7 @@ func (j *joiner) blocks(name string) matrix {
 		stored.Shape = append(slices.Clone(stored.Shape[:n-2]), stored.Shape[n-2]*stored.Shape[n-1])
 	}
 	m := matrix{name: name, levels: j.across(stored, 4, 2*stored.Cols()), kind: float4}
-	m.scales = j.grid(m, exponents(j.take(name+"_scales")))
+	m.scales = j.scales(m, name+"_scales")
 	return m
 }
 
@@ -166,12 +172,4 @@ func (j *joiner) mlxModule(module string) matrix {
 	}
 	m.scales = j.grid(m, scales)
 	return m
-}
-
-// exponents reads scales that are stored as bytes as powers of two.
-func exponents(scales weight.Tensor) weight.Tensor {
-	if scales.Encoding == weight.U8 {
-		scales.Encoding = weight.E8M0
-	}
-	return scales
 }

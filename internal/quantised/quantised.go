@@ -5,6 +5,7 @@ package quantised
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -39,7 +40,7 @@ func (c *Config) Join(stored Tensors) (Tensors, error) {
 		if len(t.Shape) > 1 && slices.Contains(levelEncodings, t.Encoding) {
 			return nil, fmt.Errorf("tensor %q is %v, but has no scales in a layout that is supported; %s", name, t.Encoding, useAnother)
 		}
-		if !quantised || !scalesActivations(name) {
+		if !quantised || !scalesActivations.MatchString(name) {
 			joined[name] = t
 		}
 	}
@@ -48,12 +49,8 @@ func (c *Config) Join(stored Tensors) (Tensors, error) {
 
 var levelEncodings = []weight.Encoding{weight.I32, weight.U32, weight.I8, weight.U8, weight.E4M3, weight.E5M2}
 
-func scalesActivations(name string) bool {
-	last := name[strings.LastIndex(name, ".")+1:]
-	kind, term, _ := strings.Cut(last, "_")
-	return strings.HasSuffix(last, "activation_scale") || slices.Contains([]string{"input", "output", "q", "k", "v", "kv"}, kind) &&
-		slices.Contains([]string{"scale", "global_scale", "scale_ub", "zero_point"}, term)
-}
+var scalesActivations = regexp.MustCompile(
+	`(activation_scale|(\.|_proj_)(input|output|q|k|v|kv)_(scale|global_scale|scale_ub|zero_point)|_proj\.[kv]_bias)$`)
 
 // A joiner takes the parts of matrices from a file's tensors. It keeps the first error, so that a run of steps needs
 // one check. The error continues a sentence that names the levels' tensor.

@@ -84,7 +84,7 @@ func TestLevelsAreKeptInTheSmallestEncoding(t *testing.T) {
 		weight.FP8:      "ct-fp8-tensor ct-fp8-channel ct-fp8-block ct-mxfp8 fp8 mlx-mxfp8",
 		weight.FP4:      "ct-nvfp4 ct-mxfp4 modelopt mxfp4 mlx-mxfp4 mlx-nvfp4",
 		weight.Int8:     "ct-int8 ct-w8 gptq-8",
-		weight.Int4:     "ct-w4 gptq",
+		weight.Int4:     "ct-w4 gptq auto-round auto-round-gptq",
 		weight.Int4Min:  "ct-w4-asymmetric ct-w3 awq gptq-3 mlx-2 mlx-3 mlx-4",
 		weight.Int5Min:  "mlx-5",
 		weight.Int6Min:  "mlx-6",
@@ -116,12 +116,19 @@ func TestGPTQIsSymmetricOnlyIfItsZerosAre(t *testing.T) {
 }
 
 func TestSecondVersionOfGPTQStoresZerosAsTheyAre(t *testing.T) {
-	s := samples(t)["gptq"]
-	second := s.with(t, `"sym"`, `"checkpoint_format": "gptq_v2", "sym"`)
-	zeros := bytes.Repeat([]byte{0x77}, 32)
-	require.Contains(t, string(s.file), string(zeros))
-	second.file = bytes.Replace(s.file, zeros, bytes.Repeat([]byte{0x88}, 32), 1)
-	assert.Equal(t, s.CRC32, weighttest.Checksum(floats(t, second.matrix(t))))
+	s := samples(t)["auto-round"]
+	s.Config = []byte(`{"quantization_config": {"quant_method": "gptq", "checkpoint_format": "gptq_v2", "sym": false}}`)
+	assert.Equal(t, s.CRC32, weighttest.Checksum(floats(t, s.matrix(t))))
+}
+
+// Qwen3.5-27B-GPTQ-Int4 has zeros of 8 and names the first version.
+func TestSymmetricZerosOverruleTheVersionOfGPTQ(t *testing.T) {
+	for name, version := range map[string]string{"auto-round": "gptq", "gptq": "gptq_v2"} {
+		s := samples(t)[name]
+		s.Config = []byte(`{"quantization_config": {"quant_method": "gptq", "checkpoint_format": "` + version + `", "sym": true}}`)
+		assert.Equal(t, s.CRC32, weighttest.Checksum(floats(t, s.matrix(t))), name)
+		assert.Equal(t, weight.Int4, s.matrix(t).Encoding)
+	}
 }
 
 func TestWhatCannotBeDecodedIsRefusedByName(t *testing.T) {
@@ -139,6 +146,15 @@ func TestWhatCannotBeDecodedIsRefusedByName(t *testing.T) {
 		"such as layer.weight_scale":    all["ct-fp8-block"].with(t, "[128, 128]", "[64, 64]"),
 		"bits and group_size of MLX":    all["mlx-4"].with(t, `"quantization"`, `"nothing"`),
 		"numbers of 8 bits":             all["mlx-4"].with(t, `"bits": 4`, `"bits": 8`),
+		`"auto_round mx_fp" of auto`:    all["auto-round"].with(t, `"int"`, `"mx_fp"`),
+		"config rotates activations":    all["gptq"].with(t, `"sym"`, `"rotation": "hadamard", "sym"`),
+		"adds an adapter":               all["gptq"].with(t, `"sym"`, `"rotation": null, "adapter": {"name": "lora"}, "sym"`),
+		`quant_algo "NVFP4_AWQ"`:        all["modelopt"].with(t, `"NVFP4"`, `"NVFP4_AWQ"`),
+		"lacks layer.weight_scale_2":    all["modelopt"].with(t, "scale_2", "scale_X"),
+		"lacks layer.weight_global":     all["ct-nvfp4"].with(t, "weight_global", "weight_globaX"),
+		"lacks layer.weight_zero_point": all["ct-w4-asymmetric"].with(t, "weight_zero_point", "input_zero_pointX"),
+		"other bits than config_groups": all["ct-w8"].with(t, `"num_bits": 8`, `"num_bits": 7`),
+		"layer.weight_scale_inv in I32": all["fp8"].with(t, `"F32"`, `"I32"`),
 		"layer.weight in F8_E5M2":       all["fp8"].with(t, "F8_E4M3", "F8_E5M2"),
 	} {
 		_, err := s.open()

@@ -2,7 +2,9 @@ package quantised
 
 import (
 	"bytes"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -56,6 +58,19 @@ func TestEachScaleCoversItsOwnWeights(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, c.want, got, name)
 	}
+}
+
+func TestOnlyScalesOfActivationsAreLeftOut(t *testing.T) {
+	kept, all := []string{"a.k_proj.bias", "a.per_expert_scale", "a.per_layer_input_scale", "a.q_proj.pre_quant_scale"}, Tensors{}
+	for _, name := range append([]string{
+		"a.k_scale", "a.kv_scale", "a.k_proj.k_scale", "a.v_proj.v_bias", "a.v_zero_point", "a.q_proj.input_global_scale",
+		"a.experts.down_proj_input_scale", "a.experts.down_proj_activation_scale",
+	}, kept...) {
+		all[name] = counting(name, 1)
+	}
+	joined, err := (&Config{Method: "modelopt"}).Join(all)
+	require.NoError(t, err)
+	assert.Equal(t, kept, slices.Sorted(maps.Keys(joined)))
 }
 
 // Parts of any shapes are refused or can be read. Changing bytes seldom gives a fuzzer a sound file with other shapes.

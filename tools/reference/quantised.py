@@ -1,7 +1,7 @@
 """Write the quantised safetensors of internal/quantised, each with its own tool, and record how the tool decodes it.
 
 Usage: python tools/reference/quantised.py
-It needs compressed-tensors, autoawq, auto-gptq, nvidia-modelopt, mlx and mlx-lm, but no GPU.
+It needs compressed-tensors, autoawq, auto-gptq, auto-round, nvidia-modelopt, mlx and mlx-lm, but no GPU.
 """
 
 import importlib
@@ -144,6 +144,18 @@ def gptq(bits: int, group: int, symmetric: bool, desc_act: bool) -> Sample:
     return pack_gptq(linear(torch.float16), bits, group, symmetric, desc_act)
 
 
+def auto_round(module: str, packing: str) -> Sample:
+    with torch.random.fork_rng():
+        torch.manual_seed(1)
+        layer = linear(torch.float16)
+    packed = inner(f"auto_round_extension.torch.{module}").QuantLinear(4, 64, IN, OUT, bias=False)
+    packed.pack(layer, min_max(layer.weight.data, 4, 64, symmetric=True)[0], 8, device="cpu")
+    stored = {name: t.clone() for name, t in packed.state_dict().items()}
+    packed.scales = packed.scales.float()
+    config = {"quant_method": "auto-round", "packing_format": packing, "data_type": "int", "bits": 4, "sym": True}
+    return {"quantization_config": config}, stored, packed(torch.eye(IN)).t()
+
+
 def modelopt() -> Sample:
     with mock.patch.object(torch.jit, "script", lambda function: function, create=True):  # New torch lacks it.
         tensor = importlib.import_module("modelopt.torch.quantization.qtensor").NVFP4QTensor
@@ -199,6 +211,8 @@ def write_matrices() -> None:
         "mlx-mxfp4": mlx(4, 32, "mxfp4"),
         "mlx-mxfp8": mlx(8, 32, "mxfp8"),
         "mlx-nvfp4": mlx(4, 16, "nvfp4"),
+        "auto-round": auto_round("qlinear_torch", "auto_round"),
+        "auto-round-gptq": auto_round("qlinear_torch_zp", "auto_round:auto_gptq"),
     }
     described = {}
     for name, (config, stored, decoded) in samples.items():
