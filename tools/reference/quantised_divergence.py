@@ -1,7 +1,7 @@
 """Quantise a model with compressed-tensors, save it, and print how far that tool's own predictions are from BF16's.
 
-Usage: python tools/reference/quantised_divergence.py MODEL_FOLDER TEXT_FILE CHUNKS OUT_FOLDER
-It scores the positions that BenchmarkDivergence does. Activations are float32, so only the weights are rounded.
+Usage: python tools/reference/quantised_divergence.py MODEL_FOLDER TEXT_FILE CHUNKS OUT_FOLDER [SCHEME ...]
+It scores the positions that BenchmarkDivergence does, and computes in float32.
 """
 
 import shutil
@@ -15,9 +15,11 @@ from safetensors.torch import save_model
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 CHUNK = 512
+FP8 = {"num_bits": 8, "type": "float", "strategy": "channel"}
 SCHEMES = {
-    "fp8": {"num_bits": 8, "type": "float", "strategy": "channel"},
-    "w4a16": {"num_bits": 4, "group_size": 128},
+    "fp8": {"weights": FP8},
+    "fp8-dynamic": {"weights": FP8, "input_activations": {**FP8, "strategy": "token", "dynamic": True}},
+    "w4a16": {"weights": {"num_bits": 4, "group_size": 128}},
 }
 
 
@@ -45,9 +47,9 @@ def main() -> None:
     tokens = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json")).encode(text.read_text())
     chunks = torch.tensor(tokens[: count * CHUNK]).reshape(count, CHUNK)
     base = predict(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16), chunks)
-    for name, weights in SCHEMES.items():
+    for name in sys.argv[5:] or SCHEMES:
         model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
-        compressor = compress(model, {"all": {"targets": ["Linear"], "weights": weights}})
+        compressor = compress(model, {"all": {"targets": ["Linear"], **SCHEMES[name]}})
         shutil.copytree(folder, out / name, ignore=shutil.ignore_patterns("model*"), dirs_exist_ok=True)
         save_model(model, str(out / name / "model.safetensors"))
         compressor.update_config(str(out / name))
