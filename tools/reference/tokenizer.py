@@ -125,7 +125,7 @@ def sentencepiece(*, metaspace: bool) -> Tokenizer:
 
 
 def gemma(cut: str) -> Tokenizer:
-    """Llama 2's vocabulary behind the pipeline of transformers' Gemma, which cuts after spaces that are gone by then."""
+    """Llama 2's vocabulary in the pipeline of transformers' Gemma, which cuts after spaces that are gone by then."""
     tokenizer = sentencepiece(metaspace=False)
     tokenizer.normalizer = normalizers.Replace(" ", MARK)
     tokenizer.pre_tokenizer = pre_tokenizers.Split(cut, "merged_with_previous")
