@@ -139,9 +139,28 @@ func (c *changes) suites(a, b []suiteInfo) {
 		name := a[i].Name
 		_ = c.add("the suite", name, b[i].Name) ||
 			c.add("the number of prompts in "+name, a[i].Prompts, b[i].Prompts) ||
-			c.add("the prompts of "+name, a[i].Hash, b[i].Hash)
+			c.texts(a[i], b[i], b[i].Hash)
 		c.answering(a[i], b[i])
 	}
+}
+
+// texts compares a suite's prompts with those of another that have a hash. The same file may give others, since
+// the first release left out fields that are read now, and the notes then say how to read it as before.
+func (c *changes) texts(a, b suiteInfo, hash string) (differs bool) {
+	if differs = a.Hash != hash; differs {
+		c.note(fmt.Sprintf("the prompts of %s (their text, ids or categories%s)", a.Name, newNotes(a, b)))
+	}
+	return differs
+}
+
+// newNotes continues a sentence with what only the later of two suites notes, other than on its limit.
+func newNotes(a, b suiteInfo) (text string) {
+	for _, note := range b.Notes {
+		if !slices.Contains(a.Notes, note) && !strings.Contains(note, "--per-category") {
+			text += ". Now " + note
+		}
+	}
+	return text
 }
 
 func titles(suites []suiteInfo) []string {

@@ -1,6 +1,7 @@
 package eval
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -57,8 +58,8 @@ func Compare(oldDir, newDir string, maxDrop float64) (*Comparison, error) {
 	for n, suite := range before.Suites {
 		i := slices.IndexFunc(after.Suites, func(s suiteInfo) bool { return s.Hash == suite.Hash && (!swept || s.Temperature == suite.Temperature) })
 		if i < 0 || before.Shard.String() != after.Shard.String() {
-			return nil, fmt.Errorf("%s did not run the prompts that %s has in %s; give both the same suites, limit, temperatures and shard",
-				newDir, oldDir, printable(suite.title(swept)))
+			return nil, fmt.Errorf("%s did not run the prompts that %s has in %s; give both the same suites, limit, temperatures and shard. They differ in %s",
+				newDir, oldDir, printable(suite.title(swept)), cmp.Or(strings.Join(differences, "; "), "the shard"))
 		}
 		c.addSuite(suite, swept, before.answers[n], after.answers[i], counterparts)
 	}

@@ -65,7 +65,7 @@ func (c *changes) prompts(old *suiteInfo, now suiteInfo, suite *Suite) {
 		return
 	}
 	if old.prompts == nil { // The first release kept only the hash, and could only take a suite's first prompts.
-		if !c.add("the prompts of "+old.Name, old.Hash, suite.hashOf(suite.Prompts[:old.Prompts])) {
+		if !c.texts(*old, now, suite.hashOf(suite.Prompts[:old.Prompts])) {
 			old.prompts = now.prompts[:old.Prompts]
 		}
 		return
@@ -83,7 +83,7 @@ func (c *changes) prompts(old *suiteInfo, now suiteInfo, suite *Suite) {
 		c.note(fmt.Sprintf("the prompts of %s (it no longer has %s)", old.Name, some(lost)))
 	}
 	if changed != nil && !c.add("the wrapper of "+old.Name, old.Wrapper, now.Wrapper) {
-		c.note(fmt.Sprintf("the prompts of %s (the text or category has changed in %s)", old.Name, some(changed)))
+		c.note(fmt.Sprintf("the prompts of %s (the text or category has changed in %s%s)", old.Name, some(changed), newNotes(*old, now)))
 	}
 }
 

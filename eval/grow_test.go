@@ -149,6 +149,22 @@ func TestAnEvaluationOfVersion1Grows(t *testing.T) {
 	requireSameOutputs(t, fresh, o.Out)
 }
 
+func TestARefusalSaysHowToReadASuiteAsBefore(t *testing.T) {
+	const row = `{"instruction":"A","context":"B","system":"S"}`
+	model, _ := newParrot(t)
+	o := replayOptions(t, 1)
+	o.Suites[0] = parse(t, "s.jsonl", row, SuiteOptions{Field: "instruction"})
+	evaluate(t, model, o)
+	before := o.Out
+	o.Suites[0] = parse(t, "s.jsonl", row, SuiteOptions{})
+	_, err := Evaluate(t.Context(), model, o)
+	require.ErrorContains(t, err, "--field instruction takes that alone")
+	o.Out = t.TempDir()
+	evaluate(t, model, o)
+	_, err = Compare(before, o.Out, 0)
+	require.ErrorContains(t, err, "--field instruction takes that alone")
+}
+
 func TestAnyChangedWeightIsNoticed(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(dir, os.DirFS(fixture.Dir("qwen3"))))

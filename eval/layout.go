@@ -2,6 +2,7 @@ package eval
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -46,11 +47,19 @@ type layout struct {
 	// parts, if any, are the fields that make the prompt, in order, with blank lines between them.
 	parts    []string
 	template promptTemplate
+	// alone is whether the user named the field. listed is whether the row is a line of `specdec prompts`.
+	alone, listed bool
 }
 
 // published recognises the suites that have fields of their own.
 func published(row rows.Row) (layout, bool) {
 	switch {
+	case row.Has("suite", "id", "turns") && row.Get("history", "answers", "wrapper") != nil:
+		l := layout{field: "turns", answers: []string{"answers"}, wrapper: scalar(row.Get("wrapper")), listed: true}
+		if l.wrapper != "" {
+			l.kind = scalar(row.Get("suite"))
+		}
+		return l, true
 	case row.Has("question") && bytes.Contains(row.Get("answer"), []byte("####")):
 		return layout{kind: "GSM8K", field: "question", answers: []string{"answer"}, wrapper: mathWrapper}, true
 	case row.Has("prompt", "entry_point"):
@@ -73,6 +82,7 @@ func recognise(row rows.Row, field string, template promptTemplate) (layout, err
 	case template != "":
 		return layout{answers: answerFields, template: template}, nil
 	case isPublished && (field == "" || field == l.field):
+		l.alone = field != ""
 		return l, nil
 	}
 	candidates := []string{field}
@@ -87,7 +97,7 @@ func recognise(row rows.Row, field string, template promptTemplate) (layout, err
 	case !hasColumn(row, candidates[0]):
 		return layout{}, fmt.Errorf("field %q is missing; the row has %q", candidates[0], row.Names())
 	}
-	l = layout{field: candidates[0]}
+	l = layout{field: candidates[0], alone: field != ""}
 	l.answers = slices.DeleteFunc(slices.Clone(answerFields), func(name string) bool { return name == l.field })
 	if field == "" {
 		l.parts = partsOf(row, l.field)
@@ -155,6 +165,9 @@ func (l layout) prompt(row rows.Row, note func(string)) (Prompt, error) {
 	if err != nil {
 		return p, err
 	}
+	if ids := row.Get(idFields...); ids != nil && ids[0] == '[' && value != nil && value[0] == '[' {
+		return p, errors.New("its id is a list, so it may hold several rows by columns; save each row as an object of its own")
+	}
 	if err := p.readTurns(value); err != nil {
 		return p, fmt.Errorf("field %q: %w", l.field, err)
 	}
@@ -168,6 +181,9 @@ func (l layout) prompt(row rows.Row, note func(string)) (Prompt, error) {
 			answers = list
 		}
 		p.Answers = givenAnswers(answers)
+	}
+	if history := row.Get("history"); l.listed && history != nil && json.Unmarshal(history, &p.History) != nil {
+		return p, fmt.Errorf(`field "history": it must be a list of messages, and is %.40s`, history)
 	}
 	l.addSystem(&p, row, note)
 	l.noteUnused(&p, row, note)
@@ -184,7 +200,8 @@ func (l layout) value(row rows.Row, note func(string)) (json.RawMessage, error) 
 		for i, name := range l.parts {
 			texts[i] = scalar(row.Get(name))
 		}
-		note(fmt.Sprintf("a prompt is its %s, with a blank line between; --prompt-template sets another form", strings.Join(l.parts, " and then its ")))
+		note(fmt.Sprintf("a prompt is its %s, with a blank line between; --field %s takes that alone, and --prompt-template sets another form",
+			strings.Join(l.parts, " and then its "), l.field))
 		return rows.Quote(strings.Join(texts, "\n\n")), nil
 	}
 	value := row.Get(l.field)
@@ -203,7 +220,7 @@ func (l layout) value(row rows.Row, note func(string)) (json.RawMessage, error) 
 }
 
 func (l layout) uses(name string) bool {
-	return name == l.field || slices.Contains(l.parts, name) || slices.Contains(l.template.fields(), name)
+	return name == l.field || l.listed && name == "history" || slices.Contains(l.parts, name) || slices.Contains(l.template.fields(), name)
 }
 
 // addSystem gives a prompt its row's system message.
@@ -214,9 +231,11 @@ func (l layout) addSystem(p *Prompt, row rows.Row, note func(string)) {
 	}
 	system := specdec.Message{Role: roleSystem, Content: scalar(row.Get(systemFields[i]))}
 	switch {
+	case l.alone:
+		note(fmt.Sprintf("field %q was left out, since --field takes one field alone", systemFields[i]))
 	case len(p.History) == 0 || p.History[0].Role != roleSystem:
 		p.History = slices.Insert(p.History, 0, system)
-		note(fmt.Sprintf("a row's %q is its system message", systemFields[i]))
+		note(fmt.Sprintf("a row's %q is its system message; --field %s leaves it out", systemFields[i], cmp.Or(l.field, "NAME")))
 	case p.History[0].Content != system.Content:
 		note(fmt.Sprintf("%q was left out where a conversation has a system message of its own", systemFields[i]))
 	}

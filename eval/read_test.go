@@ -32,6 +32,8 @@ func TestFilesThatInviteAMisreading(t *testing.T) {
 		{"s.csv", "Eval set: id, prompt, answer\nid,prompt,answer\n1,A,x\n", "A", "taken for a title"},
 		{"s.csv", "Eval set: n, prompt\nn;prompt\n1;A\n", "A", "taken for a title"},
 		{"s.csv", "Question\nn,frage\n1,A\n2,B\n", "n,frage | 1,A | 2,B", "the lines below look like a table"},
+		{"s.csv", "Eval set: id, prompt\nid,frage\n1,A\n", "frage | A", "though it looks like a title"},
+		{"s.csv", "Unnamed: 0,type,prompt\n0,text,Hello\n1,code,Why\n", "Hello | Why", ""},
 		{"s.csv", "type,prompt\ntext,Hello\nquestion,Why\n", "Hello | Why", ""},
 		{"s.csv", "prompt\n\"Parse this:\nid,prompt,answer\n1,2,3\"\n", "Parse this:\nid,prompt,answer\n1,2,3", ""},
 		{"s.csv", "id,prompt\n1,A\n2,\n3,C\n", "A | C", "left out 1 row with an empty prompt (line 3)"},
@@ -60,6 +62,7 @@ func TestFilesThatInviteAMisreading(t *testing.T) {
 		{"s.jsonl", `{"question":"A","context":"B"}`, "B\n\nA", "its context and then its question"},
 		{"s.jsonl", `{"question":"A","choices":["x","y"]}`, "A", `field "choices" was left out`},
 		{"s.jsonl", `{"system":"S","question":"A"}`, "S> A", "is its system message"},
+		{"s.jsonl", `{"suite":"s","id":"1","history":[{"role":"system","content":"S"}],"turns":["A"]}`, "S> A", ""},
 	} {
 		suite := parse(t, c[0], c[1], SuiteOptions{})
 		assert.Equal(t, c[2], outline(suite), c[1])
@@ -71,11 +74,24 @@ func TestFilesThatInviteAMisreading(t *testing.T) {
 	}
 }
 
+func TestALineOfThePromptsCommandKeepsItsWrapperAndAnswers(t *testing.T) {
+	suite := parse(t, "s.jsonl", `{"suite":"s","id":"1","turns":["A"],"answers":["x"],"wrapper":"<{prompt}>"}`, SuiteOptions{})
+	assert.Equal(t, "<A>", suite.turn(&suite.Prompts[0], 0))
+	assert.Equal(t, []string{"x"}, suite.Prompts[0].Answers)
+}
+
+func TestAFieldIsTakenAlone(t *testing.T) {
+	suite := parse(t, "s.jsonl", `{"system":"S","instruction":"A","context":"B"}`, SuiteOptions{Field: "instruction"})
+	assert.Equal(t, "A", outline(suite))
+	assert.Contains(t, suite.Notes[0], `field "system" was left out`)
+	assert.Contains(t, suite.Notes[1], `field "context" was left out`)
+}
+
 // The files are the same three rows, as pyarrow and Python's compressors write them.
 func TestColumnarAndCompressedFiles(t *testing.T) {
 	paths, err := filepath.Glob(filepath.Join("testdata", "suites", "*"))
 	require.NoError(t, err)
-	require.Len(t, paths, 7)
+	require.Len(t, paths, 5)
 	for _, path := range paths {
 		for field, want := range map[string]string{"messages": "S> Café? | B", "turns": "A + B | C", "question": "Why? | How?"} {
 			suite, err := ReadSuite(path, SuiteOptions{Field: field})
@@ -92,6 +108,8 @@ func TestPromptTemplate(t *testing.T) {
 	suite := parse(t, "s.jsonl", row, SuiteOptions{Template: "{question}\n{choices}{hint} {n} \\boxed{} {{n}}"})
 	assert.Equal(t, "Q {n}\nx\ny 3 \\boxed{} {n}", outline(suite))
 	assert.Empty(t, suite.Wrapper)
+	assert.Equal(t, `3 \boxed{\frac{1}{2}} {} {"a": {"b": 1}}`,
+		outline(parse(t, "s.jsonl", row, SuiteOptions{Template: `{n} \boxed{\frac{1}{2}} {{}} {"a": {"b": 1}}`})))
 	assert.Equal(t, "B: A", outline(parse(t, "s.csv", "Title\nleft,right\nA,B\n", SuiteOptions{Template: "{right}: {left}"})))
 	for template, want := range map[string]string{"{other}": "line 1: the prompt template names {other}", "text": "names no field"} {
 		_, err := ReadSuite(writeFile(t, "s.jsonl", row), SuiteOptions{Template: template})

@@ -49,7 +49,8 @@ type recording struct {
 
 func (f *folder) startRecording(d *dialogue, t *turn) (r *recording, err error) {
 	if f.Job != nil {
-		return nil, fmt.Errorf("the capture in %s has no answer to %v with these options; it has %s", f.dir, t.turnName, f.Job.summary())
+		return nil, fmt.Errorf("the capture in %s has no answer to %v with these options; it has %s. "+
+			"Give the options that made it, with --field if it read that field alone, or use another record", f.dir, t.turnName, f.Job.summary())
 	}
 	if f.beforeAdding != nil {
 		if err := f.beforeAdding(); err != nil {

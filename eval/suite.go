@@ -55,7 +55,7 @@ type Prompt struct {
 
 // SuiteOptions say how to read a suite.
 type SuiteOptions struct {
-	// Field names the prompt's field or column, where the file leaves that in doubt.
+	// Field names the prompt's field or column, which is then taken alone.
 	Field string
 	// Template, in place of Field, makes the prompt of several fields, each named in braces. {{ and }} are braces.
 	Template string
@@ -79,7 +79,7 @@ func (o SuiteOptions) check() error {
 	return o.Protocol.check()
 }
 
-// ReadSuite reads JSON, JSON Lines, CSV, TSV, a prompt a line, Parquet or Arrow, compressed or not, as a stream.
+// ReadSuite reads JSON, JSON Lines, CSV, TSV, a prompt a line or Parquet, compressed or not, as a stream.
 // The prompts that it keeps may take up to 1 GiB. It recognises the published suites by their fields, and sets the
 // DFlash benchmark's Wrapper for those that it wraps. An empty path stands for a small built-in suite.
 func ReadSuite(path string, options SuiteOptions) (Suite, error) {
@@ -96,7 +96,7 @@ func ReadSuite(path string, options SuiteOptions) (Suite, error) {
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err == nil && info.IsDir() {
-		return Suite{}, fmt.Errorf("%s is a directory; name the file in it that has the prompts, such as a .parquet or .arrow file", path)
+		return Suite{}, fmt.Errorf("%s is a directory; name the file in it that has the prompts, such as a .parquet or .jsonl file", path)
 	}
 	suite, err := readSuite(file, filepath.Base(path), options)
 	if errors.Is(err, rows.ErrNoHeader) {

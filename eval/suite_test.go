@@ -147,6 +147,7 @@ func TestFaultsAreNamedByFileAndLine(t *testing.T) {
 		{"s.jsonl", good + `{"prompt":5}`, `line 2: field "prompt": it must be text`},
 		{"s.jsonl", `{"id":1,"prompt":null}`, `it holds no prompts: they are empty in line 1`},
 		{"s.json", `{"id":[1,2],"prompt":["A"]}`, `it has its rows by columns, but "id" (2 values) does not line up`},
+		{"s.jsonl", strings.Repeat(`{"id":[1,2],"prompt":["A","B"]}`+"\n", 2), "line 1: its id is a list"},
 		{"s.json", `{"train":[{"prompt":"A"}],"test":[{"prompt":"B"}]}`, "the rows could be those under train or test"},
 		{"s.json", `[{"prompt":"A"},{"prompt":5}]`, `row 2: field "prompt": it must be text`},
 		{"s.jsonl", `{"id":1,"role":"user","text":"A"}` + "\n" + `{"id":2,"role":"assistant","text":"x"}`, "line 2: this row is a message from the assistant"},
@@ -163,7 +164,8 @@ func TestFaultsAreNamedByFileAndLine(t *testing.T) {
 		{"s.txt", "é\n\xff\n", "line 2: it holds bytes that are not text"},
 		{"s.txt", "\n \n", "it holds no prompts"},
 		{"s.parquet", "PAR1\x15\x04", "the Parquet data is damaged or cut short"},
-		{"s.arrow", "\xff\xff\xff\xff\x10", "the Arrow data is damaged or cut short"},
+		{"s.arrow", "\xff\xff\xff\xff\x10", "it is in Arrow's format; convert it to Parquet with: python"},
+		{"s.feather", "ARROW1\x00\x00", "it is in Arrow's format"},
 		{"s.xlsx", "PK\x03\x04", "it is a zip archive or a spreadsheet"},
 		{"s.jsonl.gz", zipped(t, good)[:20], "the gzip data is cut short"},
 	} {
@@ -217,7 +219,6 @@ func FuzzReadSuite(f *testing.F) {
 	f.Add(`{"id":{"0":1},"question":{"0":"A"},"columns":["a"],"data":[["A"]]}`, uint8(0))
 	f.Add("prompt\n\"['A' 'B\\n', {'role': None}]\"\n", uint8(1))
 	f.Add(readFile(f, "testdata", "suites", "rows.parquet"), uint8(0))
-	f.Add(readFile(f, "testdata", "suites", "rows.arrow"), uint8(0))
 	f.Add("\xff\xfeA\x00\n\x00", uint8(2))
 	f.Fuzz(func(t *testing.T, text string, kind uint8) {
 		if suite, err := readSuite(strings.NewReader(text), []string{"s.jsonl", "s.csv", "s.txt"}[kind%3], SuiteOptions{}); err == nil {

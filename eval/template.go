@@ -29,11 +29,18 @@ func (t promptTemplate) fields() (names []string) {
 
 // fill gives nil if every field is empty.
 func (t promptTemplate) fill(row rows.Row) (_ json.RawMessage, err error) {
-	filled := false
+	filled, open := false, 0
 	text := placeholder.ReplaceAllStringFunc(string(t), func(match string) string {
 		name := fieldOf(match)
-		if name == "" {
-			return match[:1]
+		switch {
+		case match == "{{":
+			open++
+			return "{"
+		case match == "}}" && open > 0:
+			open--
+			return "}"
+		case name == "": // It closes two single braces, as in \boxed{\frac{1}{2}}.
+			return match
 		}
 		if !hasColumn(row, name) {
 			err = fmt.Errorf("the prompt template names %s, and the row has %q; write {{ and }} for braces that are text", match, row.Names())

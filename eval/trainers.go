@@ -6,14 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
-	"github.com/apache/arrow-go/v18/arrow"
-	"github.com/apache/arrow-go/v18/arrow/array"
-	"github.com/apache/arrow-go/v18/arrow/ipc"
-	arrowmemory "github.com/apache/arrow-go/v18/arrow/memory"
-
 	"github.com/specdec/specdec/capture"
+	"github.com/specdec/specdec/eval/internal/arrowfile"
 	"github.com/specdec/specdec/eval/internal/torchfile"
 	"github.com/specdec/specdec/internal/journal"
 	"github.com/specdec/specdec/internal/weight"
@@ -109,32 +106,25 @@ func (c *capturer) writeDataset() error {
 
 func (c *capturer) writeRows(w io.Writer, counts map[int32]int) error {
 	const batchRows = 256
-	number := arrow.PrimitiveTypes.Int64
-	schema := arrow.NewSchema([]arrow.Field{
-		{Name: "input_ids", Type: arrow.ListOf(number), Nullable: true},
-		{Name: "loss_mask", Type: arrow.ListOf(number), Nullable: true},
-		{Name: "seq_len", Type: number, Nullable: true},
-	}, nil)
-	writer, rows := ipc.NewWriter(w, ipc.WithSchema(schema)), array.NewRecordBuilder(arrowmemory.DefaultAllocator, schema)
-	for n, key := range c.keys {
-		e, err := c.folder.index.At(c.folder.places[key])
-		if err != nil {
-			return err
-		}
-		for column, values := range [][]int64{widened(e.Tokens), lossMask(e)} {
-			list := rows.Field(column).(*array.ListBuilder)
-			list.Append(true)
-			list.ValueBuilder().(*array.Int64Builder).AppendValues(values, nil)
-		}
-		rows.Field(2).(*array.Int64Builder).Append(int64(len(e.Tokens)))
-		for _, token := range e.Tokens[e.PromptLength:] {
-			counts[token]++
-		}
-		if (n+1)%batchRows == 0 || n+1 == len(c.keys) {
-			if err := writer.Write(rows.NewRecordBatch()); err != nil {
+	columns := []arrowfile.Column{{Name: "input_ids", List: true}, {Name: "loss_mask", List: true}, {Name: "seq_len"}}
+	if err := arrowfile.WriteSchema(w, columns); err != nil {
+		return err
+	}
+	for keys := range slices.Chunk(c.keys, batchRows) {
+		var rows []arrowfile.Row
+		for _, key := range keys {
+			e, err := c.folder.index.At(c.folder.places[key])
+			if err != nil {
 				return err
 			}
+			rows = append(rows, arrowfile.Row{widened(e.Tokens), lossMask(e), {int64(len(e.Tokens))}})
+			for _, token := range e.Tokens[e.PromptLength:] {
+				counts[token]++
+			}
+		}
+		if err := arrowfile.WriteBatch(w, columns, rows); err != nil {
+			return err
 		}
 	}
-	return writer.Close()
+	return arrowfile.WriteEnd(w)
 }

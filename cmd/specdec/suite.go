@@ -11,8 +11,8 @@ import (
 
 // suiteFlags say which prompts to read.
 type suiteFlags struct {
-	Suite          []string `group:"Suites" sep:"none" placeholder:"FILE" help:"JSON, JSON Lines, CSV, TSV, a prompt a line, Parquet or Arrow, compressed or not. May be repeated. The default is 20 built-in prompts."`
-	Field          string   `group:"Suites" placeholder:"NAME" help:"The field or column that holds the prompt, where that is in doubt."`
+	Suite          []string `group:"Suites" sep:"none" placeholder:"FILE" help:"JSON, JSON Lines, CSV, TSV, a prompt a line or Parquet, compressed or not. May be repeated. The default is 20 built-in prompts."`
+	Field          string   `group:"Suites" placeholder:"NAME" help:"The field or column that holds the prompt, which is then taken alone."`
 	PromptTemplate string   `group:"Suites" placeholder:"TEXT" help:"Make the prompt of several fields, as in '{context}\\n\\n{question}'."`
 	PerCategory    int      `group:"Suites" placeholder:"N" help:"Use N prompts of each category."`
 	Limit          int      `group:"Suites" placeholder:"N" help:"Use N prompts of each suite."`

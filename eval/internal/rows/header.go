@@ -78,6 +78,11 @@ func (h header) named() []string {
 	return slices.DeleteFunc(slices.Clone(h.names), func(name string) bool { return name == "" })
 }
 
+// hasCaption recognises a title such as "Eval set: id, prompt". pandas names a saved index "Unnamed: 0".
+func (h header) hasCaption() bool {
+	return strings.Contains(h.names[0], ":_") && !strings.HasPrefix(h.names[0], "unnamed:")
+}
+
 // supersedes reports whether an earlier line is only a title of the later one, which has the text below under it.
 func (r *Reader) supersedes(later, earlier header, between int, below []byte) bool {
 	sentence := func(name string) bool { return strings.Count(name, "_") > 3 || strings.ContainsAny(name, "?![]{}") }
@@ -85,7 +90,7 @@ func (r *Reader) supersedes(later, earlier header, between int, below []byte) bo
 		return false
 	}
 	if len(later.named()) == 1 {
-		return len(earlier.named()) == 1 && between == 0 || len(later.names) < len(earlier.names) && strings.Contains(earlier.names[0], ":")
+		return len(earlier.named()) == 1 && between == 0 || len(later.names) < len(earlier.names) && earlier.hasCaption()
 	}
 	if cells, _ := firstCells(below, later.delimiter); cells < 2 {
 		return false
@@ -96,7 +101,7 @@ func (r *Reader) supersedes(later, earlier header, between int, below []byte) bo
 	column := slices.IndexFunc(earlier.names, func(name string) bool { return slices.Contains(r.Prompts, name) })
 	renames := column < len(later.names) && later.names[column] == earlier.names[column]
 	otherShape := later.delimiter != earlier.delimiter || len(later.named()) > len(earlier.named())
-	return gain > 0 || renames || otherShape || gain == 0 && strings.Contains(earlier.names[0], ":_")
+	return gain > 0 || renames || otherShape || gain == 0 && earlier.hasCaption()
 }
 
 // firstCells counts the cells of a text's first row, and returns the text after it.

@@ -1,5 +1,5 @@
 // Package rows streams files of records as people and their programs save them: JSON in its usual shapes, CSV,
-// TSV, plain lines, Parquet and Arrow, compressed or not.
+// TSV, plain lines and Parquet, compressed or not.
 package rows
 
 import (
@@ -64,10 +64,10 @@ func (r *Reader) Read(file io.Reader, name string, visit func(Row) error) error 
 	if packed {
 		file = nil
 	}
-	if next := openColumnar(data, file); next != nil {
-		return next.all(visit)
-	}
 	head, _ := data.Peek(512) // An error comes again with the next read.
+	if startsWith(parquetStart)(head) {
+		return readParquet(data, file).all(visit)
+	}
 	if err := refuseBinary(head); err != nil {
 		return err
 	}
@@ -108,6 +108,25 @@ func readLines(text io.Reader, visit func(Row) error) error {
 		}
 	}
 	return lines.Err()
+}
+
+// A pull gives the next row of a file, and io.EOF after the last.
+type pull func() (Row, error)
+
+// all passes visit each row until it returns an error.
+func (next pull) all(visit func(Row) error) error {
+	for {
+		row, err := next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil && row.Fields != nil {
+			err = visit(row)
+		}
+		if err != nil {
+			return err
+		}
+	}
 }
 
 // Normalize spells a field's name so that "Question ID" and "question_id" are the same.

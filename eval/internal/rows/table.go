@@ -43,6 +43,8 @@ type table struct {
 func (r *Reader) readTable(text *bufio.Reader, h header, head []byte) pull {
 	if h.doubt != "" {
 		r.Note(h.doubt)
+	} else if h.hasCaption() {
+		r.Note(fmt.Sprintf("line %d was taken for the header, though it looks like a title; if it is one, name the prompt's column with --field", h.line))
 	} else if h.delimiter == noDelimiter && hasColumns(head[h.end:]) {
 		r.Note(fmt.Sprintf("line %d was taken for the header of one column, though the lines below look like a table; "+
 			"if it is a title, name the prompt's column with --field", h.line))

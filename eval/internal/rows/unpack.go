@@ -94,6 +94,13 @@ func (u *unpacker) explain(err error) error {
 }
 
 func refuseBinary(head []byte) error {
+	// A Hugging Face dataset is saved as a stream, and Feather as a file.
+	for magic, open := range map[string]string{"\xff\xff\xff\xff": "open_stream", "ARROW1\x00": "open_file"} {
+		if startsWith(magic)(head) {
+			return fmt.Errorf(`it is in Arrow's format; convert it to Parquet with: python -c "import sys, pyarrow as a, pyarrow.parquet as p; `+
+				`p.write_table(a.ipc.%s(sys.argv[1]).read_all(), sys.argv[2])" FILE suite.parquet`, open)
+		}
+	}
 	for magic, kind := range map[string]string{
 		"PK\x03\x04":          "a zip archive or a spreadsheet",
 		"\xd0\xcf\x11\xe0":    "a spreadsheet",
