@@ -17,7 +17,8 @@ from .team import Team
 _VERSION = 1
 _RESULTS = ("model.safetensors", "config.json", "README.md", "training.json")
 _FREE_UNTIL_TRAINING = ("rows", "anchors", "batches")  # So that running out of memory loses no conversations.
-_FREE_TO_CHANGE = ("out", "minutes", "steps", "report_seconds", "device", "parallel")
+# The field only counts through the prompts that it gives.
+_FREE_TO_CHANGE = ("out", "minutes", "steps", "report_seconds", "device", "parallel", "field")
 
 
 @dataclass
@@ -50,7 +51,8 @@ class Store:
         changed = [key for key in identity if earlier and identity[key] != earlier.get(key) and key not in free]
         if changed and self.progress.parts:
             names = ", ".join(changed).replace("_", "-")
-            raise InputError(f"{settings.out} holds a run with other {names}: choose another --out")
+            advice = ", or give --field if the run read that field alone" if "prompts" in changed else ""
+            raise InputError(f"{settings.out} holds a run with other {names}: choose another --out{advice}")
         if changed:  # Nothing of worth was done yet.
             self.progress = Progress()
             self.save("held-out", None)

@@ -105,7 +105,7 @@ def test_measure_repeats_the_report(trained: Path, model: Path, capsys: pytest.C
         (["--rate", "nan"], "--rate must be between"),
         (["--rows", "3"], "multiple of --join"),
         (["--compare", "speed=2"], "expected NAME=VALUE"),
-        (["--suite", "absent.jsonl"], "absent.jsonl: no such file"),
+        (["--suite", "absent.jsonl"], "absent.jsonl: cannot be read"),
         (["--length", "100000"], "--length must be at most"),
         (["--model", "model.gguf"], "safetensors"),
         (["--model", str(FIXTURES / "expected")], "cannot load"),
