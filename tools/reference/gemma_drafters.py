@@ -28,7 +28,7 @@ def deepspec_config(code: Any, settings: Config) -> Any:
     """A config for DeepSpec's code, which was written for an earlier transformers 5."""
     layers = settings["num_hidden_layers"]
     heads = {"global_head_dim": 16, "num_global_key_value_heads": 1}
-    own = {"head_dim": 8, "num_key_value_heads": 2, "attention_k_eq_v": True, "final_logit_softcapping": 5.0}
+    own: Config = {"head_dim": 8, "num_key_value_heads": 2, "attention_k_eq_v": True, "final_logit_softcapping": 5.0}
     own |= {"hidden_size_per_layer_input": 0, "tie_word_embeddings": False, "layer_types": ["full_attention"] * layers}
     common = {key: value for key, value in settings.items() if not key.startswith("rope_")}
     config = transformers.Gemma4TextConfig(**common | own | heads)

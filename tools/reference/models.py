@@ -297,7 +297,7 @@ def add_unused_gemma_tensors(path: Path, fixture: Fixture) -> None:
 
 def draw_mxfp4(model: Any) -> dict[str, torch.Tensor]:
     """Give gpt-oss's experts random weights in MXFP4, as transformers decodes them, and return what a file stores."""
-    stored = {}
+    stored: dict[str, torch.Tensor] = {}
     for name, parameter in model.named_parameters():
         if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
             experts, inputs, outputs = parameter.shape
