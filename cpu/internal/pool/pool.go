@@ -29,18 +29,17 @@ type Pool struct {
 	_     [128]byte
 	deal  atomic.Uint64
 	job   Job
-	first int // the task that the deal counts from
-
-	_       [128]byte
-	pending atomic.Int64
-	_       [128]byte
+	first int    // the task that the deal counts from
+	dealt uint64 // tasks, in all jobs so far
+	_     [128]byte
 }
 
 // A thread takes tasks from the front of its own run, so that it streams through adjacent memory, and then
 // from the back of the others'. Whoever first takes from a run works out its ends from the deal.
 type thread struct {
 	run    atomic.Uint64
-	_      [120]byte
+	done   atomic.Uint64 // tasks, in all jobs so far; one count for all threads would make them queue for it
+	_      [112]byte
 	asleep atomic.Bool
 	alarm  chan struct{}
 	_      [112]byte
@@ -79,7 +78,7 @@ func (p *Pool) Run(job Job, tasks, threads int) {
 		p.job, p.first = job, first
 		p.start(dealt, min(n, dealt))
 		p.work(0)
-		p.threads[0].await(func() bool { return p.pending.Load() == 0 })
+		p.threads[0].await(p.finished)
 	}
 }
 
@@ -90,11 +89,19 @@ func (p *Pool) start(tasks, threads int) {
 			p.threads[i].run.Store(pack(number, 0, 0))
 		}
 	}
-	p.pending.Store(int64(tasks))
+	p.dealt += uint64(tasks)
 	p.deal.Store(pack(number+1, tasks, threads))
 	for i := 1; i < threads; i++ {
 		p.threads[i].wake()
 	}
+}
+
+func (p *Pool) finished() bool {
+	var done uint64
+	for i := range p.threads {
+		done += p.threads[i].done.Load()
+	}
+	return done == p.dealt
 }
 
 // Close ends the goroutines.
@@ -122,18 +129,18 @@ func (p *Pool) serve(id int) {
 func (p *Pool) work(id int) (deal uint64) {
 	deal = p.deal.Load()
 	_, _, threads := unpack(deal)
-	var done int64
 	for i := range threads {
-		owner := (id + i) % threads
+		owner, done := (id+i)%threads, 0
 		for first, n := p.take(deal, owner, owner == id); n > 0; first, n = p.take(deal, owner, owner == id) {
 			for task := range n {
 				p.job.Do(p.first+first+task, id)
 			}
-			done += int64(n)
+			done += n
 		}
-	}
-	if done > 0 && p.pending.Add(-done) == 0 {
-		p.threads[0].wake()
+		if done > 0 {
+			p.threads[id].done.Add(uint64(done))
+			p.threads[0].wake()
+		}
 	}
 	return deal
 }

@@ -91,6 +91,7 @@ func BenchmarkBarrier(b *testing.B) {
 	for b.Loop() {
 		p.Run(jobFunc(func(int, int) {
 			for start := time.Now(); time.Since(start) < time.Microsecond; {
+				pause()
 			}
 		}), threads, threads)
 	}
