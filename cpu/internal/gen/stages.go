@@ -43,12 +43,18 @@ func (t tiled) integers() {
 	t.moveTotals(false)
 }
 
-// stages reads each place in scratch memory before it writes there again.
+// stages spreads the tiles' work among the vectors', since the two overlap only when they are close. Many rows take a sixth to a third
+// less time than with whole stages in turn. Each place in scratch memory is read before it is written again.
 func (t tiled) stages(step int) {
-	t.stage(step, multiplyLag, t.multiplyBlock)
+	t.stage(step, multiplyLag, t.loadInput)
+	for quarter, next := range []func(turn, half int){t.loadWeights, t.loadWeights, t.multiplyHalf, t.multiplyHalf} {
+		t.stage(step, scaleLag, func(turn int) { t.scaleQuarter(turn, quarter) })
+		t.stage(step, multiplyLag, func(turn int) { next(turn, quarter%2) })
+	}
+	for half := range 2 {
+		t.stage(step, storeLag, func(turn int) { t.storeHalf(turn, half) })
+	}
 	t.stage(step, unpackLag, t.unpackBlock)
-	t.stage(step, scaleLag, t.scaleBlock)
-	t.stage(step, storeLag, t.storeBlock)
 }
 
 // stage runs body on the block that is lag behind, if there is one. Even blocks have the first turn, and odd ones the second.
@@ -72,14 +78,9 @@ func rowsFrom(m mem) mem { return mem{m.base, rSpare, 1, m.offset} }
 
 func (t tiled) unpackBlock(turn int) {
 	f := t.format
-	t.set(rColumn, 0)
 	for first := 0; first < panel.Block/4; first += panel.Planes {
 		t.planes(func(i int) {
-			if f > panel.Q4Min {
-				t.composeLine(first + i)
-			} else {
-				t.loadLine(!f.HasBytes() && first > 0)
-			}
+			t.loadLine(!f.HasBytes() && first > 0)
 			for half, w := range t.weights {
 				if f.Centre() != 0 {
 					t.tiles.subtractBytes(w, w, vCentre)
@@ -94,17 +95,21 @@ func (t tiled) unpackBlock(turn int) {
 	t.fetchScales()
 }
 
-func (t tiled) multiplyBlock(turn int) {
+func (t tiled) loadInput(turn int) {
 	t.set(rSpare, t.format.InputBytes())
 	t.tiles.transfer(loadTile, panel.InputTiles+turn, rowsFrom(at(rX, 0)))
-	t.set(rSpare, panel.LineBytes)
-	for half := range 2 {
-		sums := panel.SumTiles + 2*turn + half
-		t.tiles.transfer(loadTile, panel.WeightTiles+half, rowsFrom(linesAt(turn, 0, half)))
-		t.tiles.onTiles(zeroTile, sums, 0, 0)
-		t.tiles.onTiles(multiplyBytes, sums, panel.InputTiles+turn, panel.WeightTiles+half)
-	}
 	t.passBlock(rX, multiplyLag)
+}
+
+func (t tiled) loadWeights(turn, half int) {
+	t.set(rSpare, panel.LineBytes)
+	t.tiles.transfer(loadTile, panel.WeightTiles+half, rowsFrom(linesAt(turn, 0, half)))
+}
+
+func (t tiled) multiplyHalf(turn, half int) {
+	sums := panel.SumTiles + 2*turn + half
+	t.tiles.onTiles(zeroTile, sums, 0, 0)
+	t.tiles.onTiles(multiplyBytes, sums, panel.InputTiles+turn, panel.WeightTiles+half)
 }
 
 func (t tiled) passBlock(x gpr, lag int) {
@@ -112,23 +117,29 @@ func (t tiled) passBlock(x gpr, lag int) {
 	t.nextInput(x, rSpare, t.format.InputRunBytes())
 }
 
-func (t tiled) storeBlock(turn int) {
+func (t tiled) storeHalf(turn, half int) {
 	t.set(rSpare, panel.LineBytes)
-	for half := range 2 {
-		t.tiles.transfer(storeTile, panel.SumTiles+2*turn+half, rowsFrom(sumsAt(turn, 0, half)))
-	}
+	t.tiles.transfer(storeTile, panel.SumTiles+2*turn+half, rowsFrom(sumsAt(turn, 0, half)))
 }
 
-func (t tiled) scaleBlock(turn int) {
-	f := t.format
-	terms := -f.ScaleBytes(scaleLag * panel.Block)
+func (t tiled) loadTerms() {
+	terms := -t.format.ScaleBytes(scaleLag * panel.Block)
 	for half := range 2 {
 		t.load(f16, vScales+vec(half), at(rScales, terms+32*half))
-		if f.HasMinima() {
+		if t.format.HasMinima() {
 			t.load(f16, vMinima+vec(half), at(rScales, terms+2*panel.Width+32*half))
 		}
 	}
-	t.eachRow(func(r int) {
+}
+
+// scaleQuarter takes a quarter of the rows.
+func (t tiled) scaleQuarter(turn, quarter int) {
+	const rows = panel.TileRows / 4
+	f := t.format
+	if quarter == 0 {
+		t.loadTerms()
+	}
+	t.eachRow(quarter*rows, (quarter+1)*rows, func(r int) {
 		words, totals := r*f.InputBytes()+panel.Block, t.totals(r)
 		t.load(single, vInput, at(rInputs, words+panel.InputScale))
 		for half, w := range t.weights {
@@ -152,12 +163,15 @@ func (t tiled) scaleBlock(turn int) {
 			}
 		}
 	})
-	t.passBlock(rInputs, scaleLag)
+	if quarter == 3 {
+		t.passBlock(rInputs, scaleLag)
+	}
 }
 
-func (t tiled) eachRow(body func(r int)) {
+// eachRow stops at the product's last row.
+func (t tiled) eachRow(from, to int, body func(r int)) {
 	end := t.newLabel()
-	for r := range panel.TileRows {
+	for r := from; r < to; r++ {
 		if r > 0 {
 			t.jump(less, rRows, r+1, end)
 		}
@@ -183,7 +197,7 @@ func totalAt(r, half int) mem { return at(rScratch, panel.TileTotals+r*panel.Lin
 // moveTotals brings the totals in from the product's sums, or takes them out.
 func (t tiled) moveTotals(in bool) {
 	t.field(rSpare, rProduct, "Product_Sums")
-	t.eachRow(func(r int) {
+	t.eachRow(0, panel.TileRows, func(r int) {
 		for half, v := range t.totals(r) {
 			outside, spilled := at(rSpare, r*panel.LineBytes+64*half), v == t.weights[half]
 			from, to := outside, totalAt(r, half)

@@ -27,7 +27,7 @@ func (g *generator) tileKernels() {
 			g.function(member, "(p *Product)", t.bf16)
 		case f == panel.Q8Short:
 			fmt.Fprintln(&g.members, "s.Tiles[panel.Q8Short] = s.Tiles[panel.Q8]")
-		case f >= panel.Q8 && f.Run() == panel.Block: // With half as much between scalings, vectors are faster.
+		case f >= panel.Q8 && f <= panel.Q4Min: // Levels that need putting together have not been faster on tiles.
 			g.function(member, "(p *Product)", t.integers)
 		}
 	}

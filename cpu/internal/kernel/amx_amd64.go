@@ -14,7 +14,6 @@ func newAMX() *Set {
 	s.Tiles[panel.Q8Short] = s.Tiles[panel.Q8]
 	s.Tiles[panel.Q4] = tilesQ4AMX
 	s.Tiles[panel.Q4Min] = tilesQ4MinAMX
-	s.Tiles[panel.Q5Min] = tilesQ5MinAMX
 	s.Quantize[panel.BF16] = quantizeBF16AMX
 	return s
 }
@@ -30,9 +29,6 @@ func tilesQ4AMX(p *Product)
 
 //go:noescape
 func tilesQ4MinAMX(p *Product)
-
-//go:noescape
-func tilesQ5MinAMX(p *Product)
 
 //go:noescape
 func quantizeBF16AMX(dst []byte, x []float32)

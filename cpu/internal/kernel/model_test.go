@@ -244,12 +244,8 @@ func lane(name string, dst, a, b uint32) uint32 {
 	switch name {
 	case "VANDPS":
 		return a & b
-	case "VXORPS":
-		return a ^ b
 	case "VPADDD":
 		return a + b
-	case "VPSLLD":
-		return a << b
 	case "VPSRLD":
 		return a >> b
 	case "VSUBPS":

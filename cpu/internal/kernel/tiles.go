@@ -15,7 +15,7 @@ const tileLead = 2048
 // bits that vectors do.
 func (s *Set) tiledRows(f panel.Format, rows int) int {
 	switch rest := rows % panel.TileRows; {
-	case s.Tiles[f] == nil:
+	case s.Tiles[f] == nil, f.HasBytes() && rows < panel.TileRows+fewestTileRows: // Memory bounds a lone pass over bytes.
 		return 0
 	case f != panel.BF16 && rest < fewestTileRows:
 		return rows - rest

@@ -79,7 +79,7 @@ func noisyRows(random *rand.Rand, n, depth int) (rows [][]float32) {
 }
 
 // The shapes have a lone block, odd and even numbers of blocks, several slabs, and every kind of last pass.
-var tileShapes = []struct{ rows, depth int }{{16, 32}, {10, 64}, {15, 96}, {17, 256}, {32, 288}, {13, 832}, {53, 160}}
+var tileShapes = []struct{ rows, depth int }{{32, 32}, {10, 64}, {26, 64}, {31, 96}, {17, 256}, {32, 288}, {29, 832}, {53, 160}}
 
 func TestTilesGiveTheBitsOfVectors(t *testing.T) {
 	eachTiled(t, func(t *testing.T, s *Set, random *rand.Rand) {
