@@ -166,7 +166,11 @@ func describeRoom(status specdec.Status) string {
 	if status.Tokens == 0 {
 		return fmt.Sprintf("a request may have %d tokens", status.Context)
 	}
-	return fmt.Sprintf("%d MiB for states: about %d tokens fit in all, and %d in one request", status.StateBytes>>20, status.Tokens, status.Context)
+	room := fmt.Sprintf("%d MiB for states: about %d tokens fit in all, and %d in one request", status.StateBytes>>20, status.Tokens, status.Context)
+	if status.Context > status.Tokens {
+		room += " that runs alone"
+	}
+	return room
 }
 
 func (s *serveCmd) logger(c *console) *slog.Logger {
