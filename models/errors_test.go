@@ -39,6 +39,8 @@ func TestAWrongConfigIsRefusedWithItsCause(t *testing.T) {
 		{"gemma4-moe", object{"top_k_experts": 99}, "top_k_experts"},
 		{"gemma4-moe", object{"per_layer_config": object{"1": object{"intermediate_size": 8}}}, "intermediate_size"},
 		{"gemma4-moe", object{"hidden_size_per_layer_input": 4}, "vocab_size_per_layer_input"},
+		{"gemma4-moe", object{"rope_scaling": object{"rope_type": "yarn", "factor": 4}}, "rope_scaling lacks sliding_attention"},
+		{"gemma4-moe", object{"rope_scaling": object{"sliding_attention": object{"rope_type": "dynamic"}}}, `"dynamic" is not supported`},
 		{"gptoss", object{"swiglu_limit": 0}, "swiglu_limit"},
 		{"gptoss-mxfp4", object{"num_local_experts": 5}, "has shape"},
 		{"qwen3", object{"states": object{"kv": "ring"}}, `unknown state kind "ring"`},

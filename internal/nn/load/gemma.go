@@ -30,6 +30,8 @@ type GemmaConfig struct {
 	DoubleWide    bool `json:"use_double_wide_mlp"`
 
 	Ropes map[string]json.RawMessage `json:"rope_parameters"`
+	// OldRopes is an older name for Ropes, and wins, as in transformers.
+	OldRopes map[string]json.RawMessage `json:"rope_scaling"`
 	// PerLayer is how newer versions of transformers save the global heads.
 	PerLayer map[string]map[string]int `json:"per_layer_config"`
 
@@ -112,14 +114,18 @@ func (c *GemmaConfig) readPerLayer() error {
 
 func (c *GemmaConfig) checkKind(kind *Config, name string, usual ropeParameters) error {
 	kind.RopeConfig = RopeConfig{RopeParameters: &usual}
-	if c.Ropes != nil {
+	key, ropes := "rope_parameters", c.Ropes
+	if len(c.OldRopes) > 0 {
+		key, ropes = "rope_scaling", c.OldRopes
+	}
+	if ropes != nil {
 		kind.RopeParameters = nil
-		if err := Decode("rope_parameters", c.Ropes[name], &kind.RopeParameters); err != nil {
+		if err := Decode(key, ropes[name], &kind.RopeParameters); err != nil {
 			return err
 		}
 	}
 	if kind.RopeParameters == nil && slices.Contains(c.LayerTypes, name) {
-		return fmt.Errorf("rope_parameters lacks %s", name)
+		return fmt.Errorf("%s lacks %s", key, name)
 	}
 	if err := kind.Check(); err != nil {
 		return fmt.Errorf("for %s: %w", name, err)
