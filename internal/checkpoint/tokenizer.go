@@ -109,6 +109,7 @@ func (m *metadata) tokenizer() tokenizer.GGUF {
 		AddSpacePrefix: valueOr(m, "tokenizer.ggml.add_space_prefix", true),
 	}
 	g.AddBOS = valueOr(m, "tokenizer.ggml.add_bos_token", g.UsuallyAddsBOS())
+	g.AddBOS = g.AddBOS || g.Model == "gemma4" // Early files say no, but the model needs it, so llama.cpp overrules them too.
 	return g
 }
 

@@ -50,7 +50,7 @@ const sentencePieceMark = "▁"
 
 // UsuallyAddsBOS is llama.cpp's AddBOS for a file that does not say.
 func (g *GGUF) UsuallyAddsBOS() bool {
-	return g.Model == "llama" || g.Model == "gemma4" || slices.Contains([]string{"llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0", "tekken"}, g.Pre)
+	return g.Model == "llama" || slices.Contains([]string{"llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0", "tekken"}, g.Pre)
 }
 
 // FromGGUF builds the tokenizer that a GGUF file describes.
