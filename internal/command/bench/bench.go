@@ -57,6 +57,9 @@ func (o Options) Check() error {
 
 // fits refuses a run that would leave the model's context. Every pass adds to its sequence.
 func (o Options) fits(info target.Info) error {
+	if o.Context == 0 && o.Drafter != nil && o.Drafter.Info().ReadsTarget {
+		return errors.New("this drafter guesses from the model's own history, so the context must be at least 1")
+	}
 	growth := (o.Runs + 1) * (slices.Max(o.Rows) + 2)
 	if o.Round {
 		growth = max(growth, (o.Runs+1+warmRounds)*roundTokens+MaxRows)
@@ -78,7 +81,6 @@ type bench struct {
 	model    target.Target
 	device   backend.Backend
 	executor exec.Executor
-	rewinds  bool
 
 	history      target.Sequence // of Context positions, for forking
 	measurements []measurement
@@ -104,7 +106,7 @@ func Run(ctx context.Context, name string, model target.Target, options Options)
 	if err := options.fits(model.Info()); err != nil {
 		return nil, err
 	}
-	b := &bench{Options: options, ctx: ctx, model: model, device: parts.Device, rewinds: parts.Rewinds}
+	b := &bench{Options: options, ctx: ctx, model: model, device: parts.Device}
 	defer b.close()
 	b.executor = exec.New(model)
 	b.cleanups = append(b.cleanups, b.executor.Close)
@@ -148,7 +150,7 @@ func (b *bench) plan(r *Report) (err error) {
 		r.Prefill = &Timing{Rows: b.Prefill}
 		b.measurements = append(b.measurements, measurement{b.timePrefill, &r.Prefill.MS})
 	}
-	if !b.rewinds && slices.Max(b.Rows) > 1 {
+	if slices.ContainsFunc(b.model.Info().Footprints, costsToRollBack) && slices.Max(b.Rows) > 1 {
 		r.Rollback = &Rollback{Policy: cmp.Or(b.Rollback, cache.Replay), Timing: Timing{Rows: slices.Max(b.Rows)}}
 		if err := b.addOnFork(&r.Rollback.MS, r.Rollback.Rows, (*runner).timeRollback); err != nil {
 			return err
@@ -166,6 +168,9 @@ func (b *bench) plan(r *Report) (err error) {
 	round, err := b.roundTimer()
 	return b.add(&r.Round.MS, round, err)
 }
+
+// costsToRollBack reports whether a state has to replay or reset. Shared pages, even a window's, only drop their last rows.
+func costsToRollBack(f cache.Footprint) bool { return !f.Shared }
 
 func (b *bench) add(median *float64, t timer, err error) error {
 	if err == nil {
