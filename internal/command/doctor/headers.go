@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
@@ -87,6 +86,10 @@ func (e *examination) checkText(files *checkpoint.Checkpoint) bool {
 		e.add("text", Failed, "%v", err)
 		return false
 	}
+	if back := tokenizer.Decode(tokenizer.Encode(answer, false), true); strings.TrimSpace(back) != answer {
+		e.add("text", Failed, "the tokenizer does not give a text back from its tokens")
+		return true
+	}
 	if config.Template == "" {
 		e.add("text", Passed, "the tokenizer loads, and there is no chat template")
 		return true
@@ -94,9 +97,6 @@ func (e *examination) checkText(files *checkpoint.Checkpoint) bool {
 	template, err := chat.New(config)
 	if err == nil {
 		_, err = template.Render(chat.Conversation{Messages: []chat.Message{{Role: "user", Content: question}}})
-	}
-	if back := tokenizer.Decode(tokenizer.Encode(answer, false), true); err == nil && strings.TrimSpace(back) != answer {
-		err = errors.New("the tokenizer does not give a text back from its tokens")
 	}
 	if err != nil {
 		e.add("text", Failed, "%v", err)

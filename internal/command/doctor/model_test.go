@@ -60,6 +60,29 @@ func TestWhatIsNotUnderstoodIsNamed(t *testing.T) {
 	assert.Contains(t, report.String(), "not read: attn_logit_softcapping\n")
 }
 
+func TestTheAnswerIsAlsoScoredAfterThePromptThatAsksForIt(t *testing.T) {
+	dir := fixture.Copy(t, "gemma4")
+	template := `{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}{% if add_generation_prompt %}[assistant][no thought]{% endif %}`
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte(template), 0o600))
+	model, err := specdec.OpenModel(t.Context(), dir, specdec.Options{Threads: 1})
+	require.NoError(t, err)
+	defer model.Close()
+	prompts, err := promptsOf(model)
+	require.NoError(t, err)
+	turn := "[user]" + question + "[assistant]"
+	assert.Equal(t, [][]int32{model.Tokenizer.Encode(turn), model.Tokenizer.Encode(turn + "[no thought]")}, prompts[1:])
+}
+
+func TestADifferenceAfterRoundingToQ4IsOnlyDoubtful(t *testing.T) {
+	device, err := cpu.New(cpu.Options{Threads: 1})
+	require.NoError(t, err)
+	defer device.Close()
+	other := opaque.New[target.Device](backend.NewHandle(otherDevice{Backend: backend.Of(device), sinkless: true}))
+	report, err := ExamineModel(t.Context(), fixture.Dir("gptoss"), ModelOptions{Options: specdec.Options{Device: other, Draft: specdec.DraftNone, Quant: models.Q4}})
+	require.NoError(t, err)
+	assert.Regexp(t, `device +doubtful .* rounds to q4`, report.String())
+}
+
 // An otherDevice is the CPU under another name. It may leave out sinks, or round a pass of one row differently.
 type otherDevice struct {
 	backend.Backend

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/specdec/specdec"
+	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
 
@@ -71,17 +72,30 @@ func statusOf(err error) Status {
 // A reading is the answer's tokens after those of some prompt.
 type reading struct{ prompt, answer []int32 }
 
-// bestReading scores the answer after the bare question, and in the chat template.
-func bestReading(ctx context.Context, model *specdec.Model) (best reading, logprobs []float64, err error) {
+// promptsOf gives the bare question, and the question in the chat template: as it stands before a finished answer,
+// and as it is asked. gpt-oss answers only after the first of those, and Gemma 4's larger sizes expect the second.
+func promptsOf(model *specdec.Model) ([][]int32, error) {
 	bare, err := model.PromptTokens(specdec.Request{Prompt: question + "\n\n", Raw: true})
 	if err != nil {
-		return best, nil, err
+		return nil, err
 	}
 	prompts := [][]int32{bare}
 	chat, _ := model.Tokenizer.Render([]specdec.Message{{Role: "user", Content: question}, {Role: "assistant", Content: answer}},
 		map[string]any{"add_generation_prompt": false}) // A fault in the template is a finding of its own.
 	if before, _, found := strings.Cut(chat, answer); found {
 		prompts = append(prompts, model.Tokenizer.Encode(before))
+	}
+	if asked, err := model.PromptTokens(specdec.Request{Prompt: question}); err == nil {
+		prompts = append(prompts, asked)
+	}
+	return slices.CompactFunc(prompts, slices.Equal), nil
+}
+
+// bestReading scores the answer after each prompt.
+func bestReading(ctx context.Context, model *specdec.Model) (best reading, logprobs []float64, err error) {
+	prompts, err := promptsOf(model)
+	if err != nil {
+		return best, nil, err
 	}
 	for _, prompt := range prompts {
 		r := reading{prompt, model.Tokenizer.Encode(answer)}
@@ -178,8 +192,11 @@ func (e *examination) compareWithCPU(ctx context.Context, text reading, logprobs
 	for i, want := range reference {
 		difference += math.Abs(logprobs[i]-want) / float64(len(reference))
 	}
+	var remark string
 	if difference <= mostDifference {
 		status = Passed
+	} else if e.Options.Quant == models.Q4 && !math.IsNaN(difference) {
+		status, remark = Doubtful, "; each device rounds to q4 in its own way, so check with q8 or a quantised file"
 	}
-	e.add("device", status, "log-probabilities differ from the CPU's by %.2g on average (limit %.2g)", difference, mostDifference)
+	e.add("device", status, "log-probabilities differ from the CPU's by %.2g on average (limit %.2g)%s", difference, mostDifference, remark)
 }
