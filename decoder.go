@@ -19,6 +19,7 @@ type Decoder struct {
 	loop       *decode.Loop
 	targetInfo target.Info // with the whole context
 	tokenizer  *Tokenizer
+	banned     bans
 	// vocabulary is arranged when the first request needs a mask.
 	vocabulary func() *grammar.Vocabulary
 	options    Options
@@ -49,7 +50,7 @@ func newDecoder(model *Model, drafter draft.Drafter, options Options, concurrent
 	if err := checkBudget(loop); err != nil {
 		return nil, err
 	}
-	d := &Decoder{loop: loop, targetInfo: model.Target.Info(), tokenizer: model.Tokenizer, options: options}
+	d := &Decoder{loop: loop, targetInfo: model.Target.Info(), tokenizer: model.Tokenizer, banned: model.banned, options: options}
 	d.vocabulary = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(d.tokenizer.vocabulary) })
 	return d, nil
 }
@@ -93,6 +94,7 @@ func (d *Decoder) prepare(r Request) (*Generation, error) {
 		stream.KeepSpecial(r.KeepSpecial, slices.Concat(r.KeepTokens, d.tokenizer.channelTokens))
 	}
 	s := &r.Sampling
+	s.LogitBias = d.banned.with(s.LogitBias)
 	return &Generation{loop: d.loop, run: d.loop.NewGeneration(decode.Request{
 		Prompt: prompt, MaxTokens: r.MaxTokens, Stream: stream, Stop: r.Stop,
 		StopTokens: r.StopTokens, MinTokens: r.MinTokens, Matcher: matcher,

@@ -2,6 +2,7 @@ package specdec
 
 import (
 	"fmt"
+	"maps"
 	"math"
 )
 
@@ -41,4 +42,28 @@ func (m *Model) DefaultSampling(s Sampling) (_ Sampling, leftOut []string, _ err
 		return s, nil, fmt.Errorf("the sampling settings of %s: %s", m.Name, err.Error()) // The fault is not a request's.
 	}
 	return s, given.Others, nil
+}
+
+// bans are the logit bias that a checkpoint's suppress_tokens ask for. They hold with any sampling, since Gemma 4 12B
+// writes those tokens in the middle of words even when it is greedy.
+type bans map[int32]float32
+
+func newBans(tokens []int64, vocabulary int) bans {
+	b := bans{}
+	for _, token := range tokens {
+		if token >= 0 && token < int64(vocabulary) {
+			b[int32(token)] = float32(math.Inf(-1))
+		}
+	}
+	return b
+}
+
+// with adds a request's own bias, which wins.
+func (b bans) with(bias map[int32]float32) map[int32]float32 {
+	if len(b) == 0 {
+		return bias
+	}
+	both := maps.Clone(b)
+	maps.Copy(both, bias)
+	return both
 }

@@ -45,6 +45,7 @@ type Model struct {
 	flags       string // They name this model to the command. Name alone lacks the file, the revision and the adapter.
 	sampling    checkpoint.Sampling
 	samplingErr error // It matters only to those who ask for the model's sampling.
+	banned      bans
 
 	owned  []io.Closer
 	closed bool
@@ -138,6 +139,12 @@ func (m *Model) load(ctx context.Context, found *location, options Options) erro
 		return tokenizerErr
 	}
 	m.endAtEndToken()
+	suppressed, err := files.Suppressed()
+	if err != nil {
+		options.Warn(fmt.Sprintf("%s: no tokens are suppressed: %v", m.Name, err))
+		return nil
+	}
+	m.banned = newBans(suppressed, loaded.Info().Vocabulary)
 	return nil
 }
 

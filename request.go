@@ -95,7 +95,7 @@ type Sampling struct {
 	RepetitionPenalty float64
 	// PresencePenalty and FrequencyPenalty are OpenAI's, for tokens of the answer.
 	PresencePenalty, FrequencyPenalty float64
-	// LogitBias is added to logits. −Inf bans a token.
+	// LogitBias is added to logits. −Inf bans a token. The model's suppress_tokens are banned unless they have an entry.
 	LogitBias map[int32]float32
 	// Processor may change the logits for the token after answer. It is called once for each
 	// token of the answer, in order, and never for a rejected guess. It borrows both slices, and every request

@@ -34,6 +34,21 @@ func (c *Checkpoint) Sampling() (s Sampling, err error) {
 	return s, err
 }
 
+// Suppressed lists the tokens that the model must never write.
+func (c *Checkpoint) Suppressed() (_ []int64, err error) {
+	var given struct {
+		Tokens []int64 `json:"suppress_tokens"`
+	}
+	if c.Files != nil && c.has(generationFile) {
+		_, err = readJSON(c.Files, generationFile, &given)
+	} else if c.metadata != nil {
+		m := &metadata{values: c.metadata.values}
+		given.Tokens = valueOr[[]int64](m, "tokenizer.ggml.suppress_tokens", nil)
+		err = m.err
+	}
+	return given.Tokens, err
+}
+
 func readSampling(files fs.FS) (s Sampling, err error) {
 	var all map[string]any
 	if _, err := readJSON(files, generationFile, &s); err != nil {
@@ -45,7 +60,7 @@ func readSampling(files fs.FS) (s Sampling, err error) {
 	for key, neutral := range map[string]any{
 		"typical_p": 1.0, "epsilon_cutoff": 0.0, "eta_cutoff": 0.0, "top_h": nil, "num_beams": 1.0, "penalty_alpha": 0.0,
 		"no_repeat_ngram_size": 0.0, "min_length": 0.0, "min_new_tokens": 0.0, "guidance_scale": 1.0,
-		"bad_words_ids": nil, "suppress_tokens": nil, "begin_suppress_tokens": nil, "sequence_bias": nil, "stop_strings": nil,
+		"bad_words_ids": nil, "begin_suppress_tokens": nil, "sequence_bias": nil, "stop_strings": nil,
 		"forced_bos_token_id": nil, "forced_eos_token_id": nil, "exponential_decay_length_penalty": nil,
 	} {
 		if value := all[key]; value != nil && value != neutral {

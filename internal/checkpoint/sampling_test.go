@@ -13,3 +13,10 @@ func TestAGGUFFileKeepsItsSamplingAsItWasWritten(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, Sampling{Temperature: new(0.6), TopK: new(20.0), TopP: new(0.95), Others: []string{"general.sampling.mirostat"}}, sampling)
 }
+
+func TestAGGUFFileKeepsItsSuppressedTokens(t *testing.T) {
+	file := minimalDrafter().set("tokenizer.ggml.suppress_tokens", raw{typeList, typeInt32, uint64(2), 258883, 258882})
+	tokens, err := open(t, write(t, t.TempDir(), "model.gguf", file.bytes())).Suppressed()
+	require.NoError(t, err)
+	require.Equal(t, []int64{258883, 258882}, tokens)
+}
