@@ -1,7 +1,10 @@
 package stepwise_test
 
 import (
+	"bytes"
+	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -9,7 +12,9 @@ import (
 
 	"github.com/specdec/specdec/draft/internal/contract"
 	"github.com/specdec/specdec/draft/stepwise"
+	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/weight"
 	"github.com/specdec/specdec/models"
 	"github.com/specdec/specdec/target"
 )
@@ -72,6 +77,11 @@ func TestOtherSpellingsAndTheirNotes(t *testing.T) {
 		{"the target's layer types", "safeailab", func(c object) { c["layer_types"] = []string{"sliding_attention", "x"} }, nil, ""},
 		{"another class's norm_output", "safeailab", func(c object) { c["norm_output"] = false }, nil, "norming the head's input, as vLLM does rather"},
 		{"no norm_before_residual", "speculators-3.1", func(c object) { delete(c, "norm_before_residual") }, nil, "taking it as false rather"},
+		{"the target's count of layers", "safeailab", func(c object) { c["num_hidden_layers"] = 80 }, nil, ""},
+		{"the head's norm alone", "specforge-3.1", func(c object) { c["architectures"], c["specdec_norm_output"] = nil, "head" }, nil, ""},
+		{"no final norm", "specforge-raw", func(c object) { c["architectures"], c["specdec_norm_output"] = nil, "none" }, nil, ""},
+		{"a normed state", "speculators-3.1", func(c object) { c["norm_output"], c["specdec_norm_output"] = false, "both" }, nil, ""},
+		{"the way to override", "specforge-3.1", func(object) {}, nil, `"specdec_norm_output": "head" or "both"`},
 		{"a multimodal model", "mtp", func(c object) {
 			text := object{}
 			for key, value := range c {
@@ -96,6 +106,32 @@ func TestOtherSpellingsAndTheirNotes(t *testing.T) {
 	}
 }
 
+func TestTensorsMayStandUnderModel(t *testing.T) {
+	for _, name := range []string{"speculators-3.1", "deepspec"} {
+		r := newRig(t, name, models.F32)
+		files, err := checkpoint.Open(r.dir())
+		require.NoError(t, err)
+		defer files.Close()
+		tensors := map[string]weight.Tensor{}
+		for _, name := range files.Names() {
+			moved := name
+			if !slices.Contains([]string{"lm_head.weight", "d2t"}, name) {
+				moved = "model." + name
+			}
+			if name != "t2d" {
+				tensors[moved], _ = files.Tensor(name)
+			}
+		}
+		var saved bytes.Buffer
+		require.NoError(t, checkpoint.WriteSafetensors(&saved, tensors))
+		dir := r.edited(func(object) {})
+		require.NoError(t, os.WriteFile(filepath.Join(dir, "model.safetensors"), saved.Bytes(), 0o600))
+		d, err := r.load(dir, r.model, stepwise.Options{})
+		require.NoError(t, err)
+		assert.Less(t, r.worstError(d), 1e-4, name)
+	}
+}
+
 func TestWhatDoesNotFitIsRefusedWithTheReason(t *testing.T) {
 	for _, c := range []struct {
 		dialect, cause string
@@ -114,6 +150,7 @@ func TestWhatDoesNotFitIsRefusedWithTheReason(t *testing.T) {
 		{dialect: "safeailab", cause: "input_norm.weight is missing", set: object{"norm_before_fc": true}},
 		{dialect: "safeailab", cause: "use_aux_hidden_state", set: object{"eagle_config": object{"use_aux_hidden_state": false}}},
 		{dialect: "safeailab", cause: "eagle_config holds an unexpected number", set: object{"eagle_config": 3}},
+		{dialect: "safeailab", cause: "must be head, both or none", set: object{"specdec_norm_output": "true"}},
 		{dialect: "speculators", cause: "exclude each other", set: object{"fc_norm": true}},
 		{dialect: "speculators", cause: "input_norm.weight is unused", set: object{"norm_before_fc": false}},
 		{dialect: "speculators", cause: `"peagle", not eagle3`, set: object{"speculators_model_type": "peagle"}},

@@ -72,7 +72,7 @@ func NewEagle3(ctx context.Context, source *models.Source, t target.Target, opti
 	if c.gemma = w.ReadGemmaDrafter(&c.Config); c.gemma != nil {
 		scaling = vocab.Scaling{Embedding: c.gemma.EmbeddingScale(), Cap: c.gemma.LogitCap}
 	}
-	if w.Has("mask_hidden") {
+	if w.Has("mask_hidden") || w.Has("model.mask_hidden") {
 		w.Fail(errors.New("its tensor mask_hidden is that of P-EAGLE, a parallel variant that is not supported"))
 	}
 	readings, err := c.readTaps(d.target, options.Layers)
@@ -94,6 +94,9 @@ func NewEagle3(ctx context.Context, source *models.Source, t target.Target, opti
 }
 
 func (c *eagleConfig) load(w load.Scope, taps []int) network {
+	if w.Has("model.fc.weight") { // as NeMo Automodel saves it
+		w = w.In("model")
+	}
 	norm := func(w load.Scope, name string) backend.Norm { return w.Norm(name, c.Hidden, c.Epsilon) }
 	m := &eagle3{
 		fc:             w.Linear(len(taps)*c.TargetHidden, false, load.Part{Name: "fc", Out: c.Hidden}),
@@ -105,10 +108,15 @@ func (c *eagleConfig) load(w load.Scope, taps []int) network {
 	for i := 0; i < len(taps) && c.NormsEachTap; i++ {
 		m.tapNorms = append(m.tapNorms, w.Norm(fmt.Sprint("fc_norm.", i), c.TargetHidden, c.Epsilon))
 	}
-	n := network{body: m, taps: taps, norm: norm(w, "norm"), feedsNormed: c.dialect != flat && c.NormsOutput != nil && *c.NormsOutput}
+	n := network{body: m, taps: taps, norm: norm(w, "norm")}
+	n.feedsNormed, n.rawHead = c.outputNorm()
+	midlayer := w.Has("midlayer.hidden_norm.weight")
+	if midlayer && !w.Has("layers.1.input_layernorm.weight") {
+		c.Layers = 1 // SafeAILab's code builds one layer whatever the config says, and some have the target's count.
+	}
 	for i := 0; i < c.Layers && !w.Failed(); i++ {
 		layer := w.In("layers", i)
-		if i == 0 && w.Has("midlayer.hidden_norm.weight") {
+		if i == 0 && midlayer {
 			layer = w.In("midlayer")
 		}
 		input := join{embeddingNorm: norm(layer, "input_layernorm")}

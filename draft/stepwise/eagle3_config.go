@@ -18,7 +18,8 @@ type dialect int
 const (
 	flat dialect = iota // a Llama config with a few more keys, as SafeAILab, SpecForge and others write it
 	speculators
-	deepSpec // GGUF files are translated to this one
+	deepSpec
+	gguf // as translated by package checkpoint, with DeepSpec's keys
 )
 
 // eagleConfig is an EAGLE-3 drafter's config.json in any dialect.
@@ -35,6 +36,10 @@ type eagleConfig struct {
 
 	Outputs      []int `json:"target_layer_ids"`
 	TargetLayers int   `json:"num_target_layers"`
+	FromGGUF     bool  `json:"specdec_from_gguf"`
+
+	// NormedFor is the user's word on what takes the final norm's result. It replaces norm_output.
+	NormedFor string `json:"specdec_norm_output"`
 
 	dialect dialect
 	gemma   *load.GemmaConfig // nil unless its layers are Gemma's
@@ -71,6 +76,8 @@ func (c *eagleConfig) Check() error {
 		return fmt.Errorf("speculators_model_type is %q, not eagle3", c.Algorithm)
 	case !named && c.DraftVocabulary == 0:
 		return errors.New("this is no EAGLE-3 drafter: it has no draft_vocab_size, and no Eagle3 architecture")
+	case c.FromGGUF:
+		c.dialect = gguf
 	case c.Outputs != nil:
 		c.dialect = deepSpec
 	}
@@ -84,13 +91,22 @@ func (c *eagleConfig) Check() error {
 	switch {
 	case c.NormsAllTaps && c.NormsEachTap:
 		return errors.New("norm_before_fc and fc_norm are both set, but exclude each other")
+	case !slices.Contains([]string{"", "head", "both", "none"}, c.NormedFor):
+		return fmt.Errorf("specdec_norm_output is %.40q, and must be head, both or none", c.NormedFor)
 	case c.Fuses != nil && !*c.Fuses:
 		return errors.New("use_aux_hidden_state false is not supported")
 	case c.ParallelSteps > 1:
 		return errors.New("a parallel_draft_step above 1 is not supported")
 	}
-	return load.CheckSizes(load.Size{Key: "draft_vocab_size", Value: c.DraftVocabulary, Most: c.Vocabulary},
-		load.Size{Key: "num_hidden_layers", Value: c.Layers, Most: 64})
+	return load.CheckSizes(load.Size{Key: "draft_vocab_size", Value: c.DraftVocabulary, Most: c.Vocabulary})
+}
+
+// outputNorm says what takes the final norm's result, unless doubts has more to say.
+func (c *eagleConfig) outputNorm() (feedsNormed, rawHead bool) {
+	if c.NormedFor != "" {
+		return c.NormedFor == "both", c.NormedFor == "none"
+	}
+	return c.dialect != flat && c.NormsOutput != nil && *c.NormsOutput, false
 }
 
 func (c *eagleConfig) window(w load.Scope, layer int) int {
@@ -113,7 +129,9 @@ func (c *eagleConfig) readTaps(t target.Info, given []int) (readings [][]int, er
 	}
 	usual := []int{2, t.Layers / 2, t.Layers - 3} // as layers' inputs
 	switch {
-	case c.dialect == deepSpec:
+	case c.dialect == gguf && !slices.Equal(c.Outputs, outputsBefore(usual)): // The converter copies a flat config's ids as they are.
+		readings = [][]int{c.Outputs, shifted(c.Outputs, 1)}
+	case c.dialect == deepSpec || c.dialect == gguf:
 		readings = [][]int{c.Outputs}
 	case len(c.IDs) == 0:
 		readings = [][]int{outputsBefore(usual)}
@@ -138,11 +156,13 @@ func (c *eagleConfig) readTaps(t target.Info, given []int) (readings [][]int, er
 }
 
 // outputsBefore names the layer whose output is each layer's input.
-func outputsBefore(inputs []int) (outputs []int) {
-	for _, input := range inputs {
-		outputs = append(outputs, input-1)
+func outputsBefore(inputs []int) []int { return shifted(inputs, -1) }
+
+func shifted(layers []int, by int) (moved []int) {
+	for _, layer := range layers {
+		moved = append(moved, layer+by)
 	}
-	return outputs
+	return moved
 }
 
 func checkTaps(taps []int, t target.Info) error {
@@ -158,36 +178,4 @@ func checkTaps(taps []int, t target.Info) error {
 // list spells layers as the command takes them.
 func list(layers []int) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(layers), "[]"), " ", ",")
-}
-
-// doubts lists the settings that mean one thing to some trainers and servers, and another to others.
-func (c *eagleConfig) doubts(d *Drafter, taps [][]int) (doubts []doubt) {
-	if len(taps) == 2 {
-		reads := func(layers []int) reading {
-			return reading{"reading the target's layers " + list(layers), func() { d.setTaps(layers) }}
-		}
-		doubts = append(doubts, doubt{
-			about: "eagle_aux_hidden_state_layer_ids may count layers' inputs or outputs", depth: 1,
-			readings: [2]reading{reads(taps[0]), reads(taps[1])}, remedy: "--draft-layers or Options.DraftLayers overrides this",
-		})
-	}
-	flag := func(setting *bool, about string, depth int, off, on string) doubt {
-		return doubt{about: about, depth: depth, readings: [2]reading{{off, func() { *setting = false }}, {on, func() { *setting = true }}}}
-	}
-	if c.dialect == speculators && c.NormedResidual == nil {
-		doubts = append(doubts, flag(&d.body.(*eagle3).normedResidual,
-			"norm_before_residual is missing, and has two defaults", 1, "taking it as false", "taking it as true"))
-	}
-	if c.dialect != flat || c.NormsOutput == nil {
-		return doubts
-	}
-	const about = "norm_output has two meanings"
-	output := flag(&d.feedsNormed, about, 2, "norming only the head's input, as SpecForge does", "feeding the normed state back, as EAGLE-3.1 does")
-	if !*c.NormsOutput {
-		output = flag(&d.rawHead, about, 1, "norming the head's input, as vLLM does", "not norming the head's input, as SpecForge does")
-	}
-	if specForge := slices.Contains(c.Architectures, "LlamaForCausalLMEagle3"); specForge != *c.NormsOutput {
-		slices.Reverse(output.readings[:]) // SpecForge's meaning is the usual one under the name of its own class.
-	}
-	return append(doubts, output)
 }

@@ -1,10 +1,13 @@
 package stepwise_test
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -74,6 +77,33 @@ func TestATrialOverrulesTheUsualNumbering(t *testing.T) {
 	d, err := r.load(r.dir(), r.newTeacher(inputs, 1), stepwise.Options{Sample: r.Tokens})
 	require.NoError(t, err)
 	assert.Equal(t, []int{0, 1}, d.Info().Layers)
+}
+
+func TestATrialFindsTheNormThatGGUFDrops(t *testing.T) {
+	r := newRig(t, "speculators", models.F32)
+	trained, err := r.load(r.edited(func(c object) { c["norm_output"] = true }), r.model, stepwise.Options{})
+	require.NoError(t, err)
+	d, err := r.load(filepath.Join(r.dir(), "model.gguf"), r.newTeacher(trained, 2), stepwise.Options{Sample: r.Tokens})
+	require.NoError(t, err)
+	assert.Regexp(t, `record norm_output: taking it as true rather.*guessed better`, strings.Join(d.Notes(), "\n"))
+}
+
+func TestATrialRenumbersTheLayersOfAGGUFFile(t *testing.T) {
+	r := newRig(t, "speculators", models.F32)
+	content, err := os.ReadFile(filepath.Join(r.dir(), "model.gguf"))
+	require.NoError(t, err)
+	const key, arrayHeader = "eagle3.target_layers", 16
+	ids := content[bytes.Index(content, []byte(key))+len(key)+arrayHeader:]
+	for i, output := range []uint32{1, 0, 2} { // as a flat config may count them
+		binary.LittleEndian.PutUint32(ids[4*i:], output)
+	}
+	path := filepath.Join(t.TempDir(), "model.gguf")
+	require.NoError(t, os.WriteFile(path, content, 0o600))
+	trained, err := r.load(r.dir(), r.model, stepwise.Options{Layers: []int{1, 0, 2}})
+	require.NoError(t, err)
+	d, err := r.load(path, r.newTeacher(trained, 1), stepwise.Options{Sample: r.Tokens})
+	require.NoError(t, err)
+	assert.Equal(t, []int{1, 0, 2}, d.Info().Layers)
 }
 
 func FuzzConfigs(f *testing.F) {

@@ -59,8 +59,12 @@ func Load(w load.Scope, c Config, t target.Target) *Tables {
 			w.Device.WriteInts(v.Names, v.Tokens)
 		}
 	}
-	if w.Has("embed_tokens.weight") {
-		table := w.Tensor("embed_tokens.weight", c.Vocabulary, c.Hidden)
+	body := w
+	if w.Has("model.embed_tokens.weight") {
+		body = w.In("model")
+	}
+	if body.Has("embed_tokens.weight") {
+		table := body.Tensor("embed_tokens.weight", c.Vocabulary, c.Hidden)
 		if w.Failed() || c.Adapted || !v.Target.has(v.Target.Embedding, table, c.Mask) {
 			v.embedding = PackRows(w, table, c.Vocabulary)
 		}
