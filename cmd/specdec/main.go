@@ -92,7 +92,9 @@ func run(ctx context.Context, arguments []string, c *console) int {
 	case err != nil:
 		err = usageError("%w (%s)", err, advice(arguments[0], err))
 	default:
-		noteRepeats(c, command)
+		if name := command.Selected().Name; name == "eval" || name == "capture" {
+			noteRepeats(c, command) // Many of their flags may be repeated, so a repeat of another is a likely mistake.
+		}
 		err = command.Run()
 	}
 	if err == nil {
