@@ -58,11 +58,13 @@ def _train(flags: argparse.Namespace) -> None:
     import torch
 
     from .run import Run
+    from .store import locked
     from .team import Team
 
     team = Team(settings.device)
     try:
-        Run(settings, recipe, team)()
+        with locked(settings.out, team):
+            Run(settings, recipe, team)()
     except torch.OutOfMemoryError:
         raise InputError("the GPU ran out of memory: lower --parallel if writing, or --rows if training") from None
     finally:

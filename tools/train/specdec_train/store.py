@@ -3,11 +3,14 @@
 import hashlib
 import pickle
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock, Timeout
 
 from . import InputError
 from .checkpoint import replace_file
@@ -32,6 +35,30 @@ class Progress:
     step: int = 0
 
 
+@contextmanager
+def locked(out: str, team: Team) -> Iterator[None]:
+    """Keeps other runs out of the folder. The system drops the lock when its process dies."""
+    folder = Path(out, "run")
+    if team.agree(not folder.exists()):  # Not even a lock is left among another's files.
+        _refuse_results(out, team)
+    with ExitStack() as held:
+        taken = False
+        if team.leads:
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                held.enter_context(FileLock(folder / "lock", timeout=0))
+            except Timeout:
+                taken = True
+        if team.agree(taken):
+            raise InputError(f"another run is using {out}: wait for it to end, or choose another --out")
+        yield
+
+
+def _refuse_results(out: str, team: Team) -> None:
+    if found := team.agree([name for name in _RESULTS if Path(out, name).exists()]):
+        raise InputError(f"{out} already holds {', '.join(found)}: choose another --out")
+
+
 class Store:
     """Files under OUT/run. Every process gets what the first one reads, so machines need share no disk."""
 
@@ -42,9 +69,8 @@ class Store:
         identity["target_weights"] = weights
         earlier, saved = self.load("settings"), self.load("progress") or {"progress": {}, "learner": None}
         self.progress, self.learner_state = Progress(**saved["progress"]), saved["learner"]
-        found = team.agree([name for name in _RESULTS if Path(settings.out, name).exists()])
-        if found and not (earlier and self.progress.parts):  # Until then, this run cannot have written them.
-            raise InputError(f"{settings.out} already holds {', '.join(found)}: choose another --out")
+        if not (earlier and self.progress.parts):  # Until then, this run cannot have written them.
+            _refuse_results(settings.out, team)
         if earlier:
             earlier.setdefault("target_weights", weights)  # The key is optional in this format.
         free = () if self.progress.step else _FREE_UNTIL_TRAINING

@@ -10,7 +10,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from support import train
 
+from specdec_train.store import locked
 from specdec_train.target import Target
+from specdec_train.team import Team
 
 
 @pytest.fixture
@@ -24,6 +26,15 @@ def test_the_users_files_are_kept(flags: list[str], tmp_path: Path, name: str) -
     with pytest.raises(SystemExit, match=f"already holds {name}"):
         train(flags, tmp_path, "--steps", 1)
     assert (tmp_path / name).read_text() == "mine"
+    assert list(tmp_path.iterdir()) == [tmp_path / name]
+
+
+def test_a_folder_takes_one_run_at_a_time(flags: list[str], finished: Path) -> None:
+    before = (finished / "run" / "progress.pt").read_bytes()
+    with locked(str(finished), Team("cpu")), pytest.raises(SystemExit, match="another run is using"):
+        train(flags, finished, "--steps", 41)
+    assert (finished / "run" / "progress.pt").read_bytes() == before
+    assert train(flags, finished, "--steps", 41)["step"] == 41
 
 
 def test_a_drafter_whose_progress_is_gone_is_kept(flags: list[str], finished: Path) -> None:
