@@ -17,7 +17,7 @@ from .drafter import Drafter
 from .learner import Learner, schedule
 from .replay import Acceptance, Record, record, replay
 from .seeds import BUILT_IN, PromptMix, Seeds
-from .settings import Recipe, Settings
+from .settings import BLOCK, LAYERS, Recipe, Settings
 from .store import Store
 from .suites import Prompt, read_suite
 from .target import Target
@@ -60,11 +60,12 @@ class Run:
         self.drafter = (
             load_drafter(settings.init, target)
             if settings.init
-            else new_drafter(target, settings.layers, settings.block)
+            else new_drafter(target, settings.layers or LAYERS, settings.block or BLOCK)
         )
         inputs = (self.mix.prompts, self.mix.seeds.lists, held_out, self.excluded)
         self.store = Store(settings, recipe, inputs, target.fingerprint(), team)
         self.progress = self.store.progress
+        self._check_shape()
         if settings.seeds and not self.mix.seed_share:
             self._say("--seeds is not used: beside --suite, it needs --seed-share")
         self._drop_long_prompts()
@@ -104,6 +105,18 @@ class Run:
         if self.team.leads:
             minutes, seconds = divmod(round(self.progress.seconds), 60)
             print(f"{minutes:3}:{seconds:02}  {message}", file=sys.stderr, flush=True)
+
+    def _check_shape(self) -> None:
+        settings, shape = self.settings, self.drafter.shape
+        for flag, given, has in (
+            ("--layers", settings.layers, len(shape.windows)),
+            ("--block", settings.block, shape.block),
+        ):
+            if given not in (None, has):
+                conflict = f"{flag} {given} cannot change the drafter of --init, which has {has}"
+                if not self.progress.parts:
+                    raise InputError(f"{conflict}: leave out one of the two flags")
+                self._say(conflict)  # The command that began a stored run must still resume it.
 
     def _drop_long_prompts(self) -> None:
         length, prompts = self.settings.length, self.mix.prompts

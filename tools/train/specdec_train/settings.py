@@ -5,6 +5,8 @@ from typing import Any
 
 from . import InputError
 
+LAYERS, BLOCK = 3, 16
+
 
 def _flag(default: Any, kind: type, text: str, low: float = 0, high: float = 1e9, **options: Any) -> Any:
     return field(default=default, metadata={"type": kind, "help": text, "range": (low, high), **options})
@@ -64,8 +66,10 @@ class Settings:
     held_out_size: int = _flag(64, int, "how many prompts to measure on", low=1)
     thinking: bool = _flag(False, bool, "turn on the chat template's thinking mode")
 
-    layers: int = _flag(3, int, "layers of a new drafter", low=1, high=64)
-    block: int = _flag(16, int, "rows in a new drafter's block, the anchor included", low=2, high=64)
+    layers: int | None = _flag(None, int, f"layers of a new drafter (default {LAYERS})", low=1, high=64)
+    block: int | None = _flag(
+        None, int, f"rows in a new drafter's block, with the anchor (default {BLOCK})", low=2, high=64
+    )
     length: int = _flag(640, int, "tokens in a conversation", low=16, high=1 << 17)
     max_tokens: int = _flag(384, int, "tokens in an answer", low=2, high=1 << 17)
     join: int = _flag(4, int, "conversations joined into one long chat", low=1)

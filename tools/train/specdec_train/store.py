@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from . import InputError
 from .checkpoint import replace_file
-from .settings import Recipe, Settings
+from .settings import BLOCK, LAYERS, Recipe, Settings
 from .team import Team
 
 _VERSION = 1
@@ -66,14 +66,16 @@ class Store:
         self.folder, self.team = Path(settings.out) / "run", team
         identity = {key: value for key, value in asdict(settings).items() if key not in _FREE_TO_CHANGE}
         identity |= asdict(recipe) | {"prompts": hashlib.sha256(repr(inputs).encode()).hexdigest(), "format": _VERSION}
-        identity["target_weights"] = weights
+        identity |= {"target_weights": weights, "layers": settings.layers or LAYERS, "block": settings.block or BLOCK}
         earlier, saved = self.load("settings"), self.load("progress") or {"progress": {}, "learner": None}
         self.progress, self.learner_state = Progress(**saved["progress"]), saved["learner"]
         if not (earlier and self.progress.parts):  # Until then, this run cannot have written them.
             _refuse_results(settings.out, team)
         if earlier:
             earlier.setdefault("target_weights", weights)  # The key is optional in this format.
-        free = () if self.progress.step else _FREE_UNTIL_TRAINING
+        free: tuple[str, ...] = () if self.progress.step else _FREE_UNTIL_TRAINING
+        if settings.init:  # That drafter has its own shape.
+            free += ("layers", "block")
         changed = [key for key in identity if earlier and identity[key] != earlier.get(key) and key not in free]
         if changed and self.progress.parts:
             names = ", ".join(changed).replace("_", "-")

@@ -20,3 +20,10 @@ def train(flags: list[str], out: Path, *more: object) -> dict[str, Any]:
 
 def facts(out: Path) -> dict[str, Any]:
     return json.loads((out / "training.json").read_text())
+
+
+def without(flags: list[str], *names: str) -> list[str]:
+    """Leaves out flags that take one value."""
+    return [
+        word for before, word in zip(["", *flags], flags, strict=False) if word not in names and before not in names
+    ]

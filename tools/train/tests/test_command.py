@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import BLOCK, FIXTURES, HELD_OUT, MAX_TOKENS, ROOT, facts, train
+from support import BLOCK, FIXTURES, HELD_OUT, MAX_TOKENS, ROOT, facts, train, without
 
 from specdec_train.cli import main
 from specdec_train.learner import Learner
@@ -141,3 +141,21 @@ def test_an_exclusion_that_drops_everything_is_named(flags: list[str], tmp_path:
 def test_unused_templates_are_pointed_out(flags: list[str], tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
     train(flags, tmp_path, "--seeds", BUILT_IN, "--steps", 1)
     assert "needs --seed-share" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("flag", "default", "has"), [("--layers", 3, 1), ("--block", 16, BLOCK)])
+def test_init_refuses_another_shape_unless_the_run_has_begun(
+    flags: list[str],
+    trained: Path,
+    tmp_path: Path,
+    capsys: pytest.CaptureFixture[str],
+    flag: str,
+    default: int,
+    has: int,
+) -> None:
+    message = f"{flag} {default} cannot change the drafter of --init, which has {has}"
+    with pytest.raises(SystemExit, match=message):
+        train(flags, tmp_path, "--init", trained, flag, default)
+    train(without(flags, flag), tmp_path, "--init", trained, "--steps", 1)
+    assert train(flags, tmp_path, "--init", trained, "--steps", 2, flag, default)["step"] == 2
+    assert message in capsys.readouterr().err
