@@ -33,11 +33,13 @@ def _order(size: int, seed: int, epoch: int) -> np.ndarray:
 class Learner:
     """A step's batches depend only on the seed and the step, so any number of processes train the same model."""
 
-    def __init__(self, drafter: Drafter, target: Target, corpus: Corpus, settings: Settings, team: Team) -> None:
+    def __init__(
+        self, drafter: Drafter, target: Target, corpus: Corpus, settings: Settings, team: Team, batches: int
+    ) -> None:
         self.drafter, self.target, self.corpus, self.settings, self.team = drafter, target, corpus, settings, team
         fitting = _BATCH_VALUES // (settings.length * drafter.shape.hidden) if target.device.type == "cuda" else 0
         self.rows = settings.rows or max(1, fitting // settings.join) * settings.join
-        self.batches = settings.batches or team.size
+        self.batches = batches
         self.objective = Objective(target, self.rows * settings.anchors)
         self.noise = torch.Generator(target.device)
         matrices = [weight for weight in drafter.parameters() if weight.ndim == 2]
@@ -75,6 +77,9 @@ class Learner:
             loss = self.objective(self.drafter, batch, recipe, self.noise) / self.batches
             loss.backward()
             total += loss.detach()
+        if self.team.rank >= self.batches:  # A process without a batch still takes part in the sum.
+            for weight in self.drafter.parameters():
+                weight.grad = torch.zeros_like(weight)
         self.team.add_up([total, *(weight.grad for weight in self.drafter.parameters() if weight.grad is not None)])
         torch.nn.utils.clip_grad_norm_(self.drafter.parameters(), 1.0)
         for optimizer in self.optimizers:

@@ -78,7 +78,7 @@ class Run:
         self._say(f"held-out acceptance at the start: {progress.before:.3f}, on {len(self.records)} prompts")
         corpus = self._corpus()
         self.target.compile_layers()
-        learner = Learner(self.drafter, self.target, corpus, settings, self.team)
+        learner = Learner(self.drafter, self.target, corpus, settings, self.team, self._batches())
         if self.store.learner_state:
             learner.restore(self.store.learner_state)
             self._say(f"resuming after step {progress.step}")
@@ -170,6 +170,19 @@ class Run:
             self._say(f"{written:,} conversations written")
         torch.cuda.empty_cache()
         return Corpus(parts, self.target.chat.encode([self.target.chat.to_user])[0])
+
+    def _batches(self) -> int:
+        """The batches in a step. They stay as training began, because they also set its place in the conversations."""
+        progress, wanted = self.progress, self.settings.batches or self.team.size
+        if not progress.step:
+            progress.batches = wanted
+        elif progress.batches is None:
+            progress.batches = wanted
+            if not self.settings.batches:
+                self._say(f"this run did not record its number of processes: taking it to be {wanted}")
+        elif progress.batches != wanted:
+            self._say(f"keeping --batches {progress.batches}, as when training began")
+        return progress.batches
 
     def _best_recipe(self, learner: Learner) -> Recipe:
         """Tries each change on top of the best recipe so far, from the same weights and on the same batches."""

@@ -33,6 +33,7 @@ class Progress:
     trials: list[tuple[str, float]] = field(default_factory=list)
     training_from: float | None = None
     step: int = 0
+    batches: int | None = None  # In a step. The key is optional in this format.
 
 
 @contextmanager

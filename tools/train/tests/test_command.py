@@ -24,6 +24,12 @@ def weights(out: Path) -> torch.Tensor:
     return torch.cat([tensor.float().flatten() for _, tensor in sorted(load_file(out / "model.safetensors").items())])
 
 
+def train_in_two(flags: list[str], out: Path, *more: str) -> None:
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = ["--nproc-per-node=2", "-m", "specdec_train", "train", *flags, *more, f"--out={out}"]
+    subprocess.run([*launch, *command], cwd=ROOT / "tools" / "train", check=True, timeout=600)
+
+
 def test_training_raises_held_out_acceptance_and_the_card_says_so(trained: Path) -> None:
     result = facts(trained)
     assert result["before"] < 1.1
@@ -46,9 +52,7 @@ def test_specdec_gets_the_reported_acceptance(trained: Path, model: Path, tmp_pa
 
 def test_two_processes_train_the_same_model_as_one(flags: list[str], tmp_path: Path) -> None:
     # Rounding grows with every step, so the runs are short.
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = ["--nproc-per-node=2", "-m", "specdec_train", "train", *flags, "--steps=6", f"--out={tmp_path / 'two'}"]
-    subprocess.run([*launch, *command], cwd=ROOT / "tools" / "train", check=True, timeout=600)
+    train_in_two(flags, tmp_path / "two", "--steps=6")
     train(flags, tmp_path / "one", "--steps", 6)
     train(flags, tmp_path / "half", "--steps", 6, "--batches", 1)
     one, two, half = (weights(tmp_path / name) for name in ("one", "two", "half"))
@@ -159,3 +163,13 @@ def test_init_refuses_another_shape_unless_the_run_has_begun(
     train(without(flags, flag), tmp_path, "--init", trained, "--steps", 1)
     assert train(flags, tmp_path, "--init", trained, "--steps", 2, flag, default)["step"] == 2
     assert message in capsys.readouterr().err
+
+
+def test_more_processes_resume_with_the_same_steps(flags: list[str], tmp_path: Path) -> None:
+    flags, one = without(flags, "--batches"), tmp_path / "one"
+    train(flags, one, "--steps", 2)
+    start, two = weights(one), shutil.copytree(one, tmp_path / "two")
+    train(flags, one, "--steps", 5)
+    train_in_two(flags, two, "--steps=5")
+    assert facts(two)["batches"] == 1
+    assert (weights(two) - weights(one)).norm() < 0.01 * (start - weights(one)).norm()
