@@ -68,6 +68,12 @@ class Store:
         identity = {key: value for key, value in asdict(settings).items() if key not in _FREE_TO_CHANGE}
         identity |= asdict(recipe) | {"prompts": hashlib.sha256(repr(inputs).encode()).hexdigest(), "format": _VERSION}
         identity |= {"target_weights": weights, "layers": settings.layers or LAYERS, "block": settings.block or BLOCK}
+        for key, what in (("prompts", "prompt files"), ("target_weights", "target's weights")):
+            first, *others = team.gather(identity[key])
+            if ranks := [str(rank) for rank, other in enumerate(others, 1) if other != first]:
+                raise InputError(
+                    f"the {what} of rank {', '.join(ranks)} differ from rank 0's: give every machine the same"
+                )
         earlier, saved = self.load("settings"), self.load("progress") or {"progress": {}, "learner": None}
         self.progress, self.learner_state = Progress(**saved["progress"]), saved["learner"]
         if not (earlier and self.progress.parts):  # Until then, this run cannot have written them.

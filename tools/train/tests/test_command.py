@@ -7,11 +7,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 import torch
+import torch.distributed as dist
 from safetensors.torch import load_file
 from support import BLOCK, FIXTURES, HELD_OUT, MAX_TOKENS, ROOT, facts, train, without
 
@@ -173,3 +175,27 @@ def test_more_processes_resume_with_the_same_steps(flags: list[str], tmp_path: P
     train_in_two(flags, two, "--steps=5")
     assert facts(two)["batches"] == 1
     assert (weights(two) - weights(one)).norm() < 0.01 * (start - weights(one)).norm()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("flag", ["--suite", "--held-out", "--exclude"])
+def test_machines_with_other_prompts_are_refused(flags: list[str], tmp_path: Path, flag: str) -> None:
+    def machine(rank: int) -> None:
+        os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+        meet = partial(dist.init_process_group, init_method=(tmp_path / "meeting").as_uri(), rank=rank, world_size=2)
+        pytest.MonkeyPatch().setattr(dist, "init_process_group", meet)
+        (tmp_path / str(rank)).mkdir()
+        os.chdir(tmp_path / str(rank))
+        Path("mine.txt").write_text(f"a prompt of machine {rank}\n")
+        with pytest.raises(SystemExit, match="prompt files of rank 1 differ"):
+            train(flags, Path("out"), flag, "mine.txt", "--steps", 1)
+
+    machines = [
+        multiprocessing.get_context("fork").Process(target=machine, args=[rank], daemon=True) for rank in (0, 1)
+    ]
+    for each in machines:
+        each.start()
+    for each in machines:
+        each.join(120)
+    assert [each.exitcode for each in machines] == [0, 0]
+    assert not list(tmp_path.rglob("*.pt"))
