@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .corpus import Batch, Corpus
 from .drafter import Drafter
+from .muon import Float32Muon
 from .objective import Objective
 from .settings import Recipe, Settings
 from .target import Target
@@ -44,8 +45,9 @@ class Learner:
         self.noise = torch.Generator(target.device)
         matrices = [weight for weight in drafter.parameters() if weight.ndim == 2]
         norms = [weight for weight in drafter.parameters() if weight.ndim == 1]
+        muon = torch.optim.Muon if target.device.type == "cuda" else Float32Muon
         self.optimizers = [
-            torch.optim.Muon(matrices, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+            muon(matrices, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
             torch.optim.AdamW(norms, weight_decay=0.0),
         ]
 
