@@ -12,7 +12,7 @@ from .seeds import PromptMix
 from .settings import Settings
 from .suites import Prompt
 from .target import Target
-from .writer import write
+from .writer import Enough, write
 
 TEXT, ANSWER, USABLE = 0, 1, 2  # A token's role. A usable token is part of an answer and may anchor a block.
 OVERLAP = 32  # Sharing this many tokens in a row with an excluded prompt, or all of a shorter one, is quoting it.
@@ -24,7 +24,9 @@ _LOOP = 12
 Part = dict[str, Tensor]  # tokens and roles [rows, length]; openings [rows], the tokens before the first prompt
 
 
-def write_part(target: Target, mix: PromptMix, excluded: Sequence[Prompt], settings: Settings, index: int) -> Part:
+def write_part(
+    target: Target, mix: PromptMix, excluded: Sequence[Prompt], settings: Settings, index: int, enough: Enough | None
+) -> Part:
     """One batch of conversations, which depends on its index and not on the process that writes it."""
     rng = random.Random(f"{settings.seed} part {index}")
     torch.manual_seed(rng.getrandbits(62))
@@ -32,7 +34,9 @@ def write_part(target: Target, mix: PromptMix, excluded: Sequence[Prompt], setti
     rows, turns = min(rows, settings.conversations or rows), max(2, settings.length // _TOKENS_A_TURN)
     chats = [[mix.draw(rng, index * rows + row) for _ in range(turns)] for row in range(rows)]
     heat = (torch.rand(rows) < _SAMPLED_SHARE) * _SAMPLED_TEMPERATURE
-    tokens, answer = write(target, target.chat.scripts(chats, turns), settings.length, settings.max_tokens, heat)
+    tokens, answer = write(
+        target, target.chat.scripts(chats, turns), settings.length, settings.max_tokens, heat, enough
+    )
     usable = answer & answer.roll(-1, 1) & ~_looping(tokens)
     usable[:, -1] = False
     openings = target.chat.encode([target.chat.opening(prompts[0].system) for prompts in chats])
@@ -81,9 +85,11 @@ class Batch:
 
 class Corpus:
     def __init__(self, parts: Sequence[Part], to_user: Sequence[int]) -> None:
-        self.tokens, self.roles, self.openings = (
-            torch.cat([part[name] for part in parts]).numpy() for name in ("tokens", "roles", "openings")
+        length = min(part["tokens"].shape[1] for part in parts)  # Processes that ran out of time stopped unevenly.
+        self.tokens, self.roles = (
+            torch.cat([part[name][:, :length] for part in parts]).numpy() for name in ("tokens", "roles")
         )
+        self.openings = torch.cat([part["openings"] for part in parts]).numpy()
         self.to_user = np.array(to_user)
 
     def __len__(self) -> int:

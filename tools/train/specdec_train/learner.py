@@ -35,13 +35,20 @@ class Learner:
     """A step's batches depend only on the seed and the step, so any number of processes train the same model."""
 
     def __init__(
-        self, drafter: Drafter, target: Target, corpus: Corpus, settings: Settings, team: Team, batches: int
+        self,
+        drafter: Drafter,
+        target: Target,
+        corpus: Corpus,
+        settings: Settings,
+        team: Team,
+        batches: int,
+        anchors: int,
     ) -> None:
         self.drafter, self.target, self.corpus, self.settings, self.team = drafter, target, corpus, settings, team
         fitting = _BATCH_VALUES // (settings.length * drafter.shape.hidden) if target.device.type == "cuda" else 0
         self.rows = settings.rows or max(1, fitting // settings.join) * settings.join
         self.batches = batches
-        self.objective = Objective(target, self.rows * settings.anchors)
+        self.objective = Objective(target, self.rows * anchors)
         self.noise = torch.Generator(target.device)
         matrices = [weight for weight in drafter.parameters() if weight.ndim == 2]
         norms = [weight for weight in drafter.parameters() if weight.ndim == 1]

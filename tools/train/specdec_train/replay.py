@@ -14,7 +14,7 @@ from .drafter import Drafter
 from .objective import precision
 from .suites import Prompt
 from .target import ANY_SHAPE_KERNELS, Target
-from .writer import ASK_TOKENS, write
+from .writer import ASK_TOKENS, Enough, write
 
 _FEATURE_VALUES = {"cuda": 1 << 30, "cpu": 1 << 25}  # Bounds the tapped states held at once.
 
@@ -40,12 +40,14 @@ class Acceptance:
         return Acceptance(sum(map(len, accepted_by_round)), sum(map(sum, accepted_by_round)))
 
 
-def record(target: Target, scripts: Sequence[Sequence[int]], max_tokens: int) -> list[Record]:
+def record(
+    target: Target, scripts: Sequence[Sequence[int]], max_tokens: int, enough: Enough | None = None
+) -> list[Record]:
     """The target's greedy answer to each script of one turn."""
     length = max(len(script) + ASK_TOKENS * script.count(ASK) for script in scripts) + max_tokens
     records, rows = [], target.rows_that_fit(length)
     for first in range(0, len(scripts), rows):
-        tokens, answer = write(target, scripts[first : first + rows], length, max_tokens)
+        tokens, answer = write(target, scripts[first : first + rows], length, max_tokens, enough=enough)
         for row, answered in zip(tokens.cpu(), answer.cpu(), strict=True):
             records.append(Record(row[: int(answered.byte().argmax())].tolist(), row[answered].tolist()))
     return records

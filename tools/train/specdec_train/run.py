@@ -4,6 +4,7 @@ import copy
 import math
 import random
 import sys
+from collections.abc import Iterator
 from dataclasses import astuple
 from pathlib import Path
 
@@ -12,18 +13,22 @@ import torch
 from . import InputError
 from .card import has_card, write_card
 from .checkpoint import load_drafter, new_drafter, save_drafter
+from .console import Console
 from .corpus import Corpus, write_part
 from .drafter import Drafter
 from .learner import Learner, schedule
 from .replay import Acceptance, Record, record, replay
 from .seeds import BUILT_IN, PromptMix, Seeds
-from .settings import BLOCK, LAYERS, Recipe, Settings
+from .settings import ANCHORS, BLOCK, CPU_ANCHORS, LAYERS, Recipe, Settings
 from .store import Store
 from .suites import Prompt, read_suite
 from .target import Target
 from .team import Team
+from .writer import Enough
 
 _WRITING_SHARE = 0.3
+_HELD_OUT_SHARE = 0.05  # Of a CPU's time for answering the held-out prompts, and as much for measuring on them.
+_FEWEST_TOKENS = 8  # Writing is not cut short until the mean answer has this many.
 _TRIAL_RATE = 0.4  # Of the peak: a short run has no time to recover from the full rate.
 
 
@@ -52,6 +57,9 @@ class Run:
             raise InputError(f"--batches must be a multiple of the number of processes, {team.size}")
         self.settings, self.recipe, self.team = settings, recipe, team
         self.mix, held_out, self.excluded = split_prompts(settings)
+        self.on_cpu = team.device.type == "cpu"
+        if self.on_cpu and team.leads:
+            print(f"loading {settings.model} on the CPU", file=sys.stderr, flush=True)
         dtype = torch.bfloat16 if team.device.type == "cuda" else torch.float32
         self.target = target = Target(settings.model, team.device, dtype, settings.thinking)
         if settings.length > target.config.max_position_embeddings:
@@ -65,9 +73,10 @@ class Run:
         inputs = (self.mix.prompts, self.mix.seeds.lists, held_out, self.excluded)
         self.store = Store(settings, recipe, inputs, target.fingerprint(), team)
         self.progress = self.store.progress
+        self.console = Console(team, self.store.elapsed)
         self._check_shape()
         if settings.seeds and not self.mix.seed_share:
-            self._say("--seeds is not used: beside --suite, it needs --seed-share")
+            self.console.say("--seeds is not used: beside --suite, it needs --seed-share")
         self._drop_long_prompts()
         self.records = self._held_out_records(held_out)
 
@@ -75,13 +84,13 @@ class Run:
         settings, progress = self.settings, self.progress
         if progress.before is None:
             progress.before = self._measure(self.drafter).length
-        self._say(f"held-out acceptance at the start: {progress.before:.3f}, on {len(self.records)} prompts")
+        self.console.say(f"held-out acceptance at the start: {progress.before:.3f}, on {len(self.records)} prompts")
         corpus = self._corpus()
         self.target.compile_layers()
-        learner = Learner(self.drafter, self.target, corpus, settings, self.team, self._batches())
+        learner = Learner(self.drafter, self.target, corpus, settings, self.team, self._batches(), self._anchors())
         if self.store.learner_state:
             learner.restore(self.store.learner_state)
-            self._say(f"resuming after step {progress.step}")
+            self.console.say(f"resuming after step {progress.step}")
         else:
             learner.scale_features(keep_function=settings.init is not None)
         recipe = self._best_recipe(learner)
@@ -94,17 +103,12 @@ class Run:
         if not Path(out, "model.safetensors").exists():
             save_drafter(self.drafter, self.target, Path(out))
         if has_card(Path(out), self.progress.step):
-            self._say(f"{out} is finished: raise --minutes or --steps to train on")
+            self.console.say(f"{out} is finished: raise --minutes or --steps to train on")
             return
         stored = load_drafter(out, self.target)  # Rounded to BF16, as users will run it.
-        result = Acceptance.of(replay(self.target, stored, self.records))
+        result = Acceptance.of(list(self._replay(stored, self.records)))
         write_card(learner, self.recipe, recipe, self.progress, result, len(self.records))
-        self._say(f"wrote {out}: held-out acceptance {result.length:.3f}")
-
-    def _say(self, message: str) -> None:
-        if self.team.leads:
-            minutes, seconds = divmod(round(self.progress.seconds), 60)
-            print(f"{minutes:3}:{seconds:02}  {message}", file=sys.stderr, flush=True)
+        self.console.say(f"wrote {out}: held-out acceptance {result.length:.3f}")
 
     def _check_shape(self) -> None:
         settings, shape = self.settings, self.drafter.shape
@@ -116,7 +120,7 @@ class Run:
                 conflict = f"{flag} {given} cannot change the drafter of --init, which has {has}"
                 if not self.progress.parts:
                     raise InputError(f"{conflict}: leave out one of the two flags")
-                self._say(conflict)  # The command that began a stored run must still resume it.
+                self.console.say(conflict)  # The command that began a stored run must still resume it.
 
     def _drop_long_prompts(self) -> None:
         length, prompts = self.settings.length, self.mix.prompts
@@ -127,7 +131,7 @@ class Run:
         if long and not self.mix.prompts:
             raise InputError("every prompt is longer than a conversation: raise --length")
         if long:
-            self._say(f"left out {len(long):,} of {len(prompts):,} prompts as longer than --length")
+            self.console.say(f"left out {len(long):,} of {len(prompts):,} prompts as longer than --length")
 
     def _held_out_records(self, prompts: list[Prompt]) -> list[Record]:
         saved = self.store.load("held-out")
@@ -136,14 +140,57 @@ class Run:
             scripts = [script for script in scripts if len(script) < self.settings.length]
             if not scripts:
                 raise InputError("every held-out prompt is longer than a conversation: raise --length")
-            records = record(self.target, scripts, self.settings.max_tokens) if self.team.leads else []
-            saved = self.team.agree([astuple(each) for each in records])
+            records = []
+            if self.team.leads:
+                records = (
+                    self._records_in_time(scripts)
+                    if self.on_cpu
+                    else record(self.target, scripts, self.settings.max_tokens)
+                )
+            saved, self.progress.before = self.team.agree(([astuple(each) for each in records], self.progress.before))
             self.store.save("held-out", saved)
         return [Record(*each) for each in saved]
 
+    def _records_in_time(self, scripts: list[list[int]]) -> list[Record]:
+        """The held-out answers that a CPU has time to write and to measure on, which it does once here."""
+        allowed, rows = _HELD_OUT_SHARE * 60 * self.settings.minutes, self.target.rows_that_fit(self.settings.length)
+        deadline, records = self.store.elapsed() + allowed, []
+        enough = self._until(deadline, "answering held-out prompts")
+        for first in range(0, len(scripts), rows):
+            written = record(self.target, scripts[first : first + rows], self.settings.max_tokens, enough)
+            records += [each for each in written if each.answer]
+            if late := self.store.elapsed() >= deadline:
+                break
+        deadline, counts = self.store.elapsed() + allowed, []
+        for rounds in self._replay(self.drafter, records):
+            counts.append(rounds)
+            if self.store.elapsed() >= deadline and any(counts):
+                break
+        self.progress.before, records = Acceptance.of(counts).length, records[: len(counts)]
+        if late or len(records) < len(scripts):
+            tokens = sum(len(each.answer) for each in records)
+            kept = f"{tokens:,} tokens of {len(records)} of {len(scripts)} held-out prompts"
+            self.console.say(f"to keep to --minutes, measuring on {kept}")
+        return records
+
+    def _until(self, deadline: float, doing: str) -> Enough:
+        """Shows how writing goes, and cuts it short at the deadline."""
+
+        def enough(answer: torch.Tensor) -> bool:
+            self.console.working(f"{doing}: {len(answer)} at token {answer.shape[1]}")
+            return self.store.elapsed() >= deadline and int(answer.sum()) >= _FEWEST_TOKENS * len(answer)
+
+        return enough
+
+    def _replay(self, drafter: Drafter, records: list[Record]) -> Iterator[list[int]]:
+        size = 1 if self.on_cpu else max(1, len(records))
+        for first in range(0, len(records), size):
+            self.console.working(f"measuring on held-out prompt {first + 1}")
+            yield from replay(self.target, drafter, records[first : first + size])
+
     def _measure(self, drafter: Drafter) -> Acceptance:
         share = self.records[self.team.rank :: self.team.size]
-        counts = self.team.gather(replay(self.target, drafter, share) if share else [])
+        counts = self.team.gather(list(self._replay(drafter, share)))
         self.store.seconds()
         return Acceptance.of([rounds for each in counts for rounds in each])
 
@@ -153,8 +200,11 @@ class Run:
         if None in parts:
             lost = store.folder / f"conversations-{parts.index(None)}.pt"
             raise InputError(f"{lost} is missing: put it back, or choose another --out to start again")
+        deadline = _WRITING_SHARE * 60 * settings.minutes
         while progress.writing_seconds is None:
-            mine = write_part(self.target, self.mix, self.excluded, settings, len(parts) + self.team.rank)
+            began, cut = store.seconds(), math.inf if parts or settings.conversations else deadline
+            enough = self._until(cut, "writing conversations") if self.on_cpu else None
+            mine = write_part(self.target, self.mix, self.excluded, settings, len(parts) + self.team.rank, enough)
             for part in self.team.gather(mine):
                 if not len(part["tokens"]) and not parts:
                     hint = ", unless the conversations all quote a prompt of --exclude" if self.excluded else ""
@@ -163,11 +213,12 @@ class Run:
                     store.save(f"conversations-{len(parts)}", part)
                     parts.append(part)
             progress.parts, written = len(parts), sum(len(part["tokens"]) for part in parts)
-            out_of_time = store.seconds() >= _WRITING_SHARE * 60 * settings.minutes
+            now = store.seconds()
+            out_of_time = now + (now - began if self.on_cpu else 0) >= deadline  # A CPU begins only what it can finish.
             if written >= settings.conversations if settings.conversations else out_of_time:
                 progress.writing_seconds = progress.seconds
             store.commit()
-            self._say(f"{written:,} conversations written")
+            self.console.say(f"{written:,} conversations written")
         torch.cuda.empty_cache()
         return Corpus(parts, self.target.chat.encode([self.target.chat.to_user])[0])
 
@@ -179,10 +230,15 @@ class Run:
         elif progress.batches is None:
             progress.batches = wanted
             if not self.settings.batches:
-                self._say(f"this run did not record its number of processes: taking it to be {wanted}")
+                self.console.say(f"this run did not record its number of processes: taking it to be {wanted}")
         elif progress.batches != wanted:
-            self._say(f"keeping --batches {progress.batches}, as when training began")
+            self.console.say(f"keeping --batches {progress.batches}, as when training began")
         return progress.batches
+
+    def _anchors(self) -> int:
+        if not self.progress.step:
+            self.progress.cpu_anchors = self.settings.anchors or CPU_ANCHORS
+        return self.settings.anchors or (self.progress.cpu_anchors if self.on_cpu else ANCHORS)
 
     def _best_recipe(self, learner: Learner) -> Recipe:
         """Tries each change on top of the best recipe so far, from the same weights and on the same batches."""
@@ -197,10 +253,11 @@ class Run:
             for step in range(steps):
                 rate = _TRIAL_RATE * self.settings.rate * schedule(step, step / steps)
                 learner.step(step, rate, recipe, long_share=0)  # Adapting to long chats would drown the difference.
+                self.console.working(f"trial step {step + 1} of {steps}")
             trials.append((str(recipe), self._measure(learner.drafter).length))
             learner.restore(start)
             self.store.commit()
-            self._say(f"trial {recipe}: held-out acceptance {trials[-1][1]:.3f}")
+            self.console.say(f"trial {recipe}: held-out acceptance {trials[-1][1]:.3f}")
         return best()
 
     def _done(self) -> float:
@@ -210,7 +267,7 @@ class Run:
             return progress.step / settings.steps
         if progress.training_from is None:
             progress.training_from = now
-        allowed = 60 * settings.minutes - progress.training_from
+        allowed = 60 * settings.minutes - progress.training_from - progress.step_seconds  # The last step must fit.
         if allowed <= 0 and not progress.step:
             raise InputError(f"the time ran out before training began: run again with --minutes above {now / 60:.1f}")
         return (now - progress.training_from) / allowed if allowed > 0 else 1.0
@@ -218,10 +275,15 @@ class Run:
     def _train(self, learner: Learner, recipe: Recipe) -> None:
         settings, progress = self.settings, self.progress
         done, reported, losses = self._done(), progress.seconds, []
+        first, quarter = progress.step + 1, int(4 * done)
         while done < 1:
+            began = progress.seconds
             rate = settings.rate * schedule(progress.step, done)
             losses.append(learner.step(progress.step, rate, recipe, settings.long_share))
             progress.step += 1
+            progress.step_seconds = self.store.seconds() - began if self.on_cpu else 0.0
+            if self.on_cpu and progress.step == first:
+                self.console.estimate(learner.batches * learner.objective.anchors, progress.step_seconds)
             done = self._done()
             if done >= 1 or progress.seconds - reported >= settings.report_seconds:
                 loss = float(torch.stack(losses).mean())
@@ -230,8 +292,10 @@ class Run:
                 if self.team.leads:
                     save_drafter(learner.drafter, self.target, Path(settings.out))
                 self.store.commit(learner.state())
-                length = self._measure(learner.drafter).length
-                self._say(
-                    f"{min(done, 1):.0%}, step {progress.step}: loss {loss:.3f}, held-out acceptance {length:.3f}"
-                )
-                reported, losses = progress.seconds, []
+                report = f"{min(done, 1):.0%}, step {progress.step}: loss {loss:.3f}"
+                if not self.on_cpu or quarter < int(4 * done) < 4:  # A CPU would spend most of its time measuring.
+                    report += f", held-out acceptance {self._measure(learner.drafter).length:.3f}"
+                self.console.say(report)
+                reported, quarter, losses = progress.seconds, int(4 * done), []
+            elif self.on_cpu:
+                self.console.working(f"{done:.0%}, step {progress.step}: loss {float(losses[-1]):.3f}")

@@ -6,6 +6,7 @@ from typing import Any
 from . import InputError
 
 LAYERS, BLOCK = 3, 16
+ANCHORS, CPU_ANCHORS = 128, 32
 
 
 def _flag(default: Any, kind: type, text: str, low: float = 0, high: float = 1e9, **options: Any) -> Any:
@@ -77,7 +78,9 @@ class Settings:
     reach: int = _flag(8192, int, "the farthest position that long chats skip to")
 
     rows: int | None = _flag(None, int, "conversations in a batch; by default by the device and target", low=1)
-    anchors: int = _flag(128, int, "blocks in a batch for each conversation", low=1)
+    anchors: int | None = _flag(
+        None, int, f"blocks for each conversation (default {ANCHORS}, on a CPU {CPU_ANCHORS})", low=1
+    )
     batches: int | None = _flag(None, int, "batches in a step; by default one for each process", low=1)
     parallel: int | None = _flag(None, int, "conversations written at once; by default what fits", low=1)
     rate: float = _flag(1e-3, float, "the peak learning rate", high=1)

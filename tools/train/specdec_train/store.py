@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from . import InputError
 from .checkpoint import replace_file
-from .settings import BLOCK, LAYERS, Recipe, Settings
+from .settings import ANCHORS, BLOCK, LAYERS, Recipe, Settings
 from .team import Team
 
 _VERSION = 1
@@ -33,7 +33,10 @@ class Progress:
     trials: list[tuple[str, float]] = field(default_factory=list)
     training_from: float | None = None
     step: int = 0
-    batches: int | None = None  # In a step. The key is optional in this format.
+    # The rest are optional in this format.
+    batches: int | None = None  # In a step.
+    cpu_anchors: int = ANCHORS  # The default for a CPU when training began.
+    step_seconds: float = 0.0  # The last step's time, if it ran on a CPU.
 
 
 @contextmanager
@@ -68,6 +71,7 @@ class Store:
         identity = {key: value for key, value in asdict(settings).items() if key not in _FREE_TO_CHANGE}
         identity |= asdict(recipe) | {"prompts": hashlib.sha256(repr(inputs).encode()).hexdigest(), "format": _VERSION}
         identity |= {"target_weights": weights, "layers": settings.layers or LAYERS, "block": settings.block or BLOCK}
+        identity["anchors"] = settings.anchors or ANCHORS
         for key, what in (("prompts", "prompt files"), ("target_weights", "target's weights")):
             first, *others = team.gather(identity[key])
             if ranks := [str(rank) for rank, other in enumerate(others, 1) if other != first]:
@@ -94,9 +98,13 @@ class Store:
         self.save("settings", identity)
         self._started = time.monotonic() - self.progress.seconds
 
+    def elapsed(self) -> float:
+        """Time spent so far, by this process's own clock."""
+        return time.monotonic() - self._started
+
     def seconds(self) -> float:
         """Time spent so far, earlier attempts included. All processes get the same answer."""
-        self.progress.seconds = self.team.agree(time.monotonic() - self._started)
+        self.progress.seconds = self.team.agree(self.elapsed())
         return self.progress.seconds
 
     def commit(self, learner_state: object = None) -> None:

@@ -1,6 +1,6 @@
 """The target plays out scripts, completing prompts and answering them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -11,9 +11,16 @@ from .target import Target, fused
 
 ASK_TEMPERATURE, ASK_TOKENS = 0.85, 120
 
+Enough = Callable[[Tensor], bool]  # Given which tokens so far are answers, whether to stop there.
+
 
 def write(
-    target: Target, scripts: Sequence[Sequence[int]], length: int, max_tokens: int, heat: Tensor | None = None
+    target: Target,
+    scripts: Sequence[Sequence[int]],
+    length: int,
+    max_tokens: int,
+    heat: Tensor | None = None,
+    enough: Enough | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Returns tokens [rows, length] and which of them are answers. `heat` is each row's temperature for answers.
 
@@ -37,6 +44,8 @@ def write(
         due, closer = script.gather(1, torch.stack([cursor, cursor + 1], 1).clamp(max=length + 1)).unbind(1)
         if position % 32 == 0 and (due == DONE).all():
             break
+        if enough and enough(answer[:, :position]):
+            return tokens[:, :position], answer[:, :position]
         hidden, fed = target.step(tokens[:, fed:position], states).contiguous(), position
         asking, answering = due == ASK, due == ANSWER
         token = sample(hidden, target.head, torch.where(asking, ASK_TEMPERATURE, heat))
