@@ -151,6 +151,7 @@ func TestWhatDoesNotFitIsRefusedWithTheReason(t *testing.T) {
 		{dialect: "safeailab", cause: "use_aux_hidden_state", set: object{"eagle_config": object{"use_aux_hidden_state": false}}},
 		{dialect: "safeailab", cause: "eagle_config holds an unexpected number", set: object{"eagle_config": 3}},
 		{dialect: "safeailab", cause: "must be head, both or none", set: object{"specdec_norm_output": "true"}},
+		{dialect: "safeailab", cause: "logit_scale is 0.5", set: object{"logit_scale": 0.5}},
 		{dialect: "speculators", cause: "exclude each other", set: object{"fc_norm": true}},
 		{dialect: "speculators", cause: "input_norm.weight is unused", set: object{"norm_before_fc": false}},
 		{dialect: "speculators", cause: `"peagle", not eagle3`, set: object{"speculators_model_type": "peagle"}},

@@ -28,6 +28,7 @@ type eagleConfig struct {
 	Architectures   []string `json:"architectures"`
 	DraftVocabulary int      `json:"draft_vocab_size"`
 	TargetHidden    int      `json:"target_hidden_size"`
+	LogitScale      float64  `json:"logit_scale"`
 	eagleSettings
 	Nested json.RawMessage `json:"eagle_config"`
 
@@ -95,6 +96,8 @@ func (c *eagleConfig) Check() error {
 		return fmt.Errorf("specdec_norm_output is %.40q, and must be head, both or none", c.NormedFor)
 	case c.Fuses != nil && !*c.Fuses:
 		return errors.New("use_aux_hidden_state false is not supported")
+	case c.LogitScale != 0 && c.LogitScale != 1:
+		return fmt.Errorf("logit_scale is %g, but only 1 is supported", c.LogitScale)
 	case c.ParallelSteps > 1:
 		return errors.New("a parallel_draft_step above 1 is not supported")
 	}
