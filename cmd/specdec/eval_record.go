@@ -42,8 +42,15 @@ func (e *evalCmd) recall(c *console, job *eval.Job, typed map[string]int) error 
 			take()
 		}
 	}
+	// A raw prompt has no template, so --raw and the template's settings override each other.
 	if typed["raw"]+typed["system"]+typed["thinking"] == 0 {
-		job.Raw, job.System, job.Thinking = saved.Raw, saved.System, saved.Thinking
+		job.Raw = saved.Raw
+	}
+	if !job.Raw && typed["system"] == 0 {
+		job.System = saved.System
+	}
+	if !job.Raw && typed["thinking"] == 0 {
+		job.Thinking = saved.Thinking
 	}
 	if s, to := saved.Sampling, &job.Sampling; typed["sampling"] == 0 { // No flag sets these.
 		to.RepetitionPenalty, to.PresencePenalty, to.FrequencyPenalty, to.LogitBias = s.RepetitionPenalty, s.PresencePenalty, s.FrequencyPenalty, s.LogitBias

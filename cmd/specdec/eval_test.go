@@ -179,6 +179,7 @@ func TestARecordOrCaptureRemembersItsJob(t *testing.T) {
 	}
 	assert.Equal(t, 1.0, again("--record", record, "--limit", "1")[0]["prompts"])
 	assert.Equal(t, want, again("--record", record))
+	assert.Equal(t, want, again("--record", record, "--thinking=false"), "the system message is still remembered")
 	assert.Equal(t, want, again("--record", captured))
 	assert.Equal(t, want, again("--record", captured, "--suite", suite+".gz"))
 }
