@@ -4,9 +4,11 @@ import "strings"
 
 // The marks of harmony, in which gpt-oss writes each message to a channel.
 const (
-	HarmonyStart, HarmonyEnd       = "<|start|>", "<|end|>"
-	HarmonyChannel, HarmonyMessage = "<|channel|>", "<|message|>"
-	HarmonyConstrain               = "<|constrain|>"
+	HarmonyStart     = "<|start|>"
+	HarmonyEnd       = "<|end|>"
+	HarmonyChannel   = "<|channel|>"
+	HarmonyMessage   = "<|message|>"
+	HarmonyConstrain = "<|constrain|>"
 
 	HarmonyTurn     = HarmonyStart + "assistant"
 	HarmonyAnalysis = HarmonyChannel + "analysis" + HarmonyMessage
