@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 CHUNK = 512
 FP8 = {"num_bits": 8, "type": "float", "strategy": "channel"}
-SCHEMES = {
+SCHEMES: dict[str, dict[str, Any]] = {
     "fp8": {"weights": FP8},
     "fp8-dynamic": {"weights": FP8, "input_activations": {**FP8, "strategy": "token", "dynamic": True}},
     "w4a16": {"weights": {"num_bits": 4, "group_size": 128}},
