@@ -152,9 +152,11 @@ func hasContent(path string) bool {
 	return err == nil && info.Size() > 0
 }
 
-// SavedDrafters names the drafters of the results in an evaluation's folder, or none if it has no readable results.
+// SavedDrafters names the drafters of the results in a folder of format version 1. It names none for a folder without
+// readable results, or for a later one, whose evaluation was made to grow by whichever drafters it is given.
 func SavedDrafters(dir string) (names []string) {
-	saved, err := readSetup(dir)
+	var saved setup
+	err := journal.ReadJSON(filepath.Join(dir, storeFolder, setupFile), 1, &saved)
 	if err != nil || !hasContent(filepath.Join(dir, storeFolder, resultsFile)) {
 		return nil
 	}

@@ -13,7 +13,9 @@ import (
 
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/draft"
+	"github.com/specdec/specdec/draft/dflash"
 	"github.com/specdec/specdec/eval"
+	"github.com/specdec/specdec/internal/known"
 )
 
 // guessesPrefix marks a value of --draft as a file of guesses.
@@ -127,7 +129,8 @@ func (e *evalCmd) openDrafters(ctx context.Context, c *console, model *loaded, o
 		}
 		drafters = append(drafters, drafter)
 	}
-	if i := slices.Index(names, specdec.DraftAuto); i >= 0 {
+	_, published := dflash.Published(model.Name)
+	if i := slices.Index(names, specdec.DraftAuto); i >= 0 && !published && !known.IsBundled(model.Name, model.Digest) {
 		if name := earlierChoice(eval.SavedDrafters(out), drafters, i); name != "" {
 			c.note(fmt.Sprintf("%s was begun with %s, so auto goes on with that", e.Out, name))
 			if drafters[i], err = e.openDrafter(ctx, model, name, blocks[0]); err != nil {
@@ -152,8 +155,8 @@ func (e *evalCmd) openDrafters(ctx context.Context, c *console, model *loaded, o
 	return drafters, nil
 }
 
-// earlierChoice names what auto took when saved results were begun, if that is not today's choice. A release or an
-// adapted drafter may have changed it since.
+// earlierChoice names what auto took when saved results were begun, if that is not today's choice. The release that
+// made them took lookup for a model without a published or bundled drafter.
 func earlierChoice(saved []string, drafters []draft.Drafter, auto int) string {
 	if len(saved) == 0 || slices.Contains(saved, drafters[auto].Info().Name) {
 		return ""

@@ -79,15 +79,25 @@ func TestEvalRefusesToResumeWithAnotherWindow(t *testing.T) {
 	assert.Contains(t, o.stderr, "the weights or options of")
 }
 
-func TestAutoResumesWithTheDrafterThatBeganAFolder(t *testing.T) {
+func TestAutoResumesWithTheDrafterThatBeganAFolderOfVersion1(t *testing.T) {
 	for _, resuming := range [][]string{nil, {"--draft", "auto", "--draft", "ngram"}} {
 		common := []string{"--replay", "--json", "--out", t.TempDir()}
 		first := overTinySuite(t.Context(), "eval", append(common, "--draft", "ngram")...)
 		require.Zero(t, first.code, first.stderr)
+		path := filepath.Join(common[3], "results", "setup.json")
+		setup, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(path, []byte(strings.Replace(string(setup), `"version": 2`, `"version": 1`, 1)), 0o600))
 		again := overTinySuite(t.Context(), "eval", append(common, resuming...)...)
 		require.Zero(t, again.code, again.stderr)
 		assert.Equal(t, first.stdout, again.stdout)
 	}
+}
+
+func TestAutoCanJoinAnEvaluation(t *testing.T) {
+	common := []string{"--replay", "--json", "--out", t.TempDir(), "--draft", "ngram"}
+	require.Len(t, runsOf(t, overTinySuite(t.Context(), "eval", common...)), 1)
+	assert.Len(t, runsOf(t, overTinySuite(t.Context(), "eval", append(common, "--draft", "auto")...)), 2)
 }
 
 func TestSuiteCommandsExitCodes(t *testing.T) {
