@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from .checkpoint import replace_file
+from .drafter import Drafter
 from .learner import Learner
 from .replay import Acceptance
 from .settings import Recipe, Settings
@@ -28,21 +29,22 @@ def write_card(
     if settings.seed_share or not sources:
         sources.append("templates that the target completed")
     excluded = ", ".join(f"`{_short(path)}`" for path in settings.exclude) or "none"
+    decoding = f"{settings.sampling:.0%} at temperature 1 and the rest greedy" if settings.sampling else "greedy"
     card = f"""\
 ---
 base_model: {json.dumps(_short(settings.model))}
-tags: [dflash, speculative-decoding]
+tags: [{shape.kind}, speculative-decoding]
 ---
 
-# A DFlash drafter for {_short(settings.model)}
+# A {"DSpark" if shape.markov_rank else "DFlash"} drafter for {_short(settings.model)}
 
-A {len(shape.windows)}-layer drafter with {size / 1e6:.3g}M parameters and block {shape.block}, in z-lab's format.
-It reads the target's layers {", ".join(map(str, shape.taps))}.
+A {len(shape.windows)}-layer drafter with {size / 1e6:.3g}M parameters and block {shape.block}.
+It is in {_format(learner.drafter)}, and reads the target's layers {", ".join(map(str, shape.taps))}.
 
 ## Acceptance
 
 **{result.length:.2f}** tokens a round, from {progress.before:.2f} at the start: pooled over {prompts} held-out prompts,
-greedy, up to {settings.max_tokens} tokens each, a chain of {shape.block} rows.
+{decoding}, up to {settings.max_tokens} tokens each, a chain of {shape.guesses + 1} rows.
 
 ## Data
 
@@ -66,6 +68,14 @@ Suites whose prompts were kept out: {excluded}.
     facts = {"version": 1, "held_out": held_out, "recipe": asdict(recipe), **asdict(progress)}
     replace_file(Path(settings.out, "README.md"), lambda path: path.write_text(card, encoding="utf-8"))
     replace_file(Path(settings.out, "training.json"), lambda path: path.write_text(json.dumps(facts, indent=2) + "\n"))
+
+
+def _format(drafter: Drafter) -> str:
+    if drafter.adapted:
+        return (
+            f"specdec's format for adapted drafters, with the embedding and head of {_short(drafter.adapted['donor'])}"
+        )
+    return "DeepSpec's format" if drafter.shape.next_token else "z-lab's format"
 
 
 def has_card(folder: Path, step: int) -> bool:

@@ -69,12 +69,18 @@ class Chat:
         """One script for each run of prompts. A mark is always followed by the token that closes it."""
         split = []
         for prompts in conversations:
-            turns = [turn for prompt in prompts for turn in prompt.wrapped()][:max_turns]
+            turns = [turn for prompt in prompts for turn in _turns(prompt, prompts[0].system)][:max_turns]
             body = "".join(turn + self.to_assistant + _REPLY + self.to_user for turn in turns)
             split.append(re.split(f"([{HOLE}{_REPLY}])", self.opening(prompts[0].system) + body))
         texts = list({part for parts in split for part in parts} - _MARKS.keys())
         ids = dict(zip(texts, self.encode(texts), strict=True)) | {text: [mark] for text, mark in _MARKS.items()}
         return [_closed([ids[part] for part in parts], self.tokenizer.eos_token_id) for parts in split]
+
+
+def _turns(prompt: Prompt, system: str | None) -> list[str]:
+    """A chat has one system message, so a later prompt with another says it in its first turn."""
+    first, *rest = prompt.wrapped()
+    return [first if prompt.system in (None, system) else f"{prompt.system}\n\n{first}", *rest]
 
 
 def _closed(pieces: list[list[int]], end: int) -> list[int]:

@@ -1,21 +1,25 @@
-"""Drafters in z-lab's checkpoint format."""
+"""Making, loading and saving drafters."""
 
 import json
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from . import InputError
 from .drafter import Drafter, Shape
+from .formats import read_origin, read_shape, write_config
+from .settings import BLOCK, LAYERS, RANK, Settings
+from .tables import EMBEDDING, HEAD, Tables, resized
 from .target import Target, check_folder, one_line
 
-_NOT_IMPLEMENTED = ("input_embedding_scale", "output_multiplier", "final_logit_softcapping", "rope_scaling")
+_BY_TOKEN = {EMBEDDING, HEAD, "markov_head.markov_w1.weight", "markov_head.markov_w2.weight"}
 
 
 def replace_file(path: Path, write: Callable[[Path], object]) -> None:
@@ -32,13 +36,24 @@ def replace_file(path: Path, write: Callable[[Path], object]) -> None:
     partial.replace(path)
 
 
+def starting_drafter(settings: Settings, target: Target) -> Drafter:
+    if settings.init:
+        drafter = load_drafter(settings.init, target)
+    else:
+        drafter = new_drafter(target, settings.layers or LAYERS, settings.block or BLOCK)
+    if settings.kind == "dspark" and drafter.markov_head is None:
+        return _as_dspark(drafter, settings.rank or RANK)
+    return drafter
+
+
 def new_drafter(target: Target, layers: int, block: int) -> Drafter:
-    """A random drafter whose layers have the target's dimensions."""
+    """A random DFlash drafter whose layers have the target's dimensions."""
     config, depth = target.config, target.config.num_hidden_layers
     spread = range(depth) if depth < 8 else (round(1 + i * (depth - 4) / 4) for i in range(5))
     drafter = Drafter(
         Shape(
             hidden=config.hidden_size,
+            target_hidden=config.hidden_size,
             ffn=getattr(config, "intermediate_size", None) or 3 * config.hidden_size,
             heads=config.num_attention_heads,
             kv_heads=config.num_key_value_heads,
@@ -49,7 +64,8 @@ def new_drafter(target: Target, layers: int, block: int) -> Drafter:
             mask_token=_spare_token(target),
             taps=tuple(spread),
             windows=(None,) * layers,
-        )
+        ),
+        target.tables,
     )
     # Start with logits of about unit size, whatever the scale of the target's head.
     torch.nn.init.constant_(drafter.norm.weight, 1 / float(target.head[:4096].float().norm(dim=1).mean()))
@@ -63,6 +79,22 @@ def _spare_token(target: Target) -> int:
     return max(chat.tokenizer.added_tokens_decoder.keys() - used, default=len(target.embedding) - 1)
 
 
+def _as_dspark(drafter: Drafter, rank: int) -> Drafter:
+    """Gives a DFlash drafter new heads, and as many guesses as before. Its rows must learn to guess one token later."""
+    shape = drafter.shape
+    if any(shape.windows) or shape.causal:
+        raise InputError("DeepSpec's format for DSpark has no sliding or causal layers, and the drafter of --init does")
+    shape = replace(
+        shape, block=shape.guesses, next_token=True, markov_rank=rank, confidence_inputs=shape.hidden + rank
+    )
+    dspark = Drafter(shape, drafter.tables, drafter.adapted).to(drafter.fc.weight.device)
+    drafter.confidence_head = None
+    dspark.load_state_dict(drafter.state_dict(), strict=False)
+    assert dspark.markov_head
+    dspark.markov_head.start_from(drafter.tables.embedding)
+    return dspark
+
+
 def load_drafter(name: str, target: Target) -> Drafter:
     """Reads a folder or a Hugging Face repository."""
     check_folder(name)
@@ -71,92 +103,42 @@ def load_drafter(name: str, target: Target) -> Drafter:
             name if Path(name).exists() else snapshot_download(name, allow_patterns=["config.json", "model*"])
         )
         config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
-        shape, tensors = _shape(config, target), load_file(folder / "model.safetensors")
+        shape, adapted = read_shape(config, target), read_origin(config)
+        tensors = {key: value.float() for key, value in load_file(folder / "model.safetensors").items()}
+        for key in tensors.keys() & _BY_TOKEN:
+            tensors[key] = resized(tensors[key], len(target.head))
+        tables = _take_tables(tensors, target, tied=adapted is not None)
+        if {tables.embedding.shape[1], tables.head.shape[1]} != {shape.hidden}:
+            raise ValueError(f"it lacks an embedding and a head of its hidden_size, {shape.hidden}")
         with torch.device("meta"):
-            drafter = Drafter(shape)
-        tensors["feature_scale"] = torch.ones(drafter.fc.in_features)
-        drafter.load_state_dict({key: value.float() for key, value in tensors.items()}, assign=True)
+            drafter = Drafter(shape, tables, adapted)
+        drafter.load_state_dict(tensors | {"feature_scale": torch.ones(drafter.fc.in_features)}, assign=True)
     except KeyError as error:
-        raise InputError(f"{name}: config.json lacks {error}; give a DFlash drafter in z-lab's format") from None
+        wanted = "a DFlash drafter in z-lab's format, or a DSpark in DeepSpec's or SpecForge's"
+        raise InputError(f"{name}: config.json lacks {error}; give {wanted}") from None
     except (OSError, ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise InputError(f"cannot load the drafter {name}: {one_line(error)}") from None
     return drafter.to(target.device)
 
 
-def _shape(config: dict[str, Any], target: Target) -> Shape:
-    config = config | (config.get("rope_parameters") or {}) | config["dflash_config"]
-    for key in _NOT_IMPLEMENTED:
-        if config.get(key) not in (None, 1):
-            raise ValueError(f"config.json sets {key}, which the trainer does not implement")
-    # These have the tensors of a plain drafter, and read them otherwise.
-    dspark = "DSpark" in str(config.get("architectures")) or config.get("projector_type")
-    if dspark or config.get("sample_from_anchor") or config.get("rope_is_neox_style") is False:
-        raise ValueError("the trainer does not implement DSpark, sample_from_anchor or interleaved RoPE")
-    if config["block_size"] < 2:
-        raise ValueError("block_size must be at least 2")
-    if not 0 <= config["mask_token_id"] < len(target.embedding):
-        raise ValueError(f"mask_token_id is outside the vocabulary of {target.name}")
-    if config.get("rope_type", "default") != "default":
-        raise ValueError("config.json sets rope_type, and the trainer implements only the default")
-    for key, wanted in _target_fields(target).items():
-        if config.get(key, wanted) != wanted:
-            raise ValueError(f"its {key} is {config[key]}, but {target.name} needs {wanted}: it is for another target")
-    if not all(0 <= tap < target.config.num_hidden_layers for tap in config["target_layer_ids"]):
-        raise ValueError(f"target_layer_ids names a layer that {target.name} lacks")
-    kinds = config.get("layer_types") or ["full_attention"] * config["num_hidden_layers"]
-    return Shape(
-        hidden=config["hidden_size"],
-        ffn=config["intermediate_size"],
-        heads=config["num_attention_heads"],
-        kv_heads=config["num_key_value_heads"],
-        head_dim=config["head_dim"],
-        eps=config["rms_norm_eps"],
-        rope_theta=config["rope_theta"],
-        block=config["block_size"],
-        mask_token=config["mask_token_id"],
-        taps=tuple(config["target_layer_ids"]),
-        windows=tuple(config["sliding_window"] if kind == "sliding_attention" else None for kind in kinds),
-        causal=config.get("is_causal"),
-    )
-
-
-def _target_fields(target: Target) -> dict[str, int]:
-    config = target.config
-    return {
-        "hidden_size": config.hidden_size,
-        "vocab_size": config.vocab_size,
-        "num_target_layers": config.num_hidden_layers,
-    }
+def _take_tables(tensors: dict[str, Tensor], target: Target, tied: bool) -> Tables:
+    """Removes a checkpoint's own tables from its tensors. The target's serve for any that it lacks."""
+    embedding, head = tensors.pop(EMBEDDING, None), tensors.pop(HEAD, None)
+    if embedding is None and head is None:
+        return target.tables
+    embedding = (target.embedding if embedding is None else embedding).to(target.device, target.dtype)
+    if head is None:
+        head = embedding if tied else target.tables.stored_head
+    return Tables(embedding, head.to(target.device, target.dtype))
 
 
 def save_drafter(drafter: Drafter, target: Target, folder: Path) -> None:
-    shape = drafter.shape
     tensors = drafter.state_dict()
     tensors["fc.weight"] = tensors["fc.weight"] * tensors.pop("feature_scale")
+    if drafter.shape.next_token or drafter.tables is not target.tables:  # DeepSpec never borrows the target's.
+        tensors |= drafter.tables.tensors(tie=drafter.adapted is not None)
     stored = {name: tensor.bfloat16().cpu() for name, tensor in tensors.items()}
-    config = {
-        "architectures": ["DFlashDraftModel"],
-        "model_type": "qwen3",
-        "dtype": "bfloat16",
-        "block_size": shape.block,
-        "dflash_config": {"mask_token_id": shape.mask_token, "target_layer_ids": shape.taps},
-        **_target_fields(target),
-        "head_dim": shape.head_dim,
-        "num_hidden_layers": len(shape.windows),
-        "layer_types": ["sliding_attention" if window else "full_attention" for window in shape.windows],
-        "intermediate_size": shape.ffn,
-        "num_attention_heads": shape.heads,
-        "num_key_value_heads": shape.kv_heads,
-        "rms_norm_eps": shape.eps,
-        "rope_theta": shape.rope_theta,
-        "max_position_embeddings": target.config.max_position_embeddings,
-        "hidden_act": "silu",
-        "attention_bias": False,
-    }
-    if window := next(filter(None, shape.windows), None):
-        config |= {"use_sliding_window": True, "sliding_window": window}
-    if shape.causal is not None:
-        config["is_causal"] = shape.causal
-    replace_file(folder / "config.json", lambda path: path.write_text(json.dumps(config, indent=2) + "\n"))
+    config = json.dumps(write_config(drafter, target), indent=2)
+    replace_file(folder / "config.json", lambda path: path.write_text(config + "\n"))
     # save_file would make the weights unreadable to other users, such as a server's.
     replace_file(folder / "model.safetensors", lambda path: path.write_bytes(save(stored, {"format": "pt"})))

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import fields
@@ -28,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
             options["help"] += f" (default {each.default})"
         train.add_argument("--" + each.name.replace("_", "-"), default=argparse.SUPPRESS, **options)
 
-    measure = commands.add_parser("measure", help="print drafters' greedy acceptance in F32, as JSON Lines")
+    measure = commands.add_parser("measure", help="print drafters' acceptance in F32, as JSON Lines")
     measure.set_defaults(command=_measure)
     measure.add_argument("--model", required=True, help="the target: a Hugging Face name or a folder")
     measure.add_argument("--draft", required=True, nargs="+", action="extend", help="drafters to measure")
@@ -37,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     measure.add_argument("--limit", type=_positive, help="take the first prompts of each suite")
     measure.add_argument("--max-tokens", type=_positive, default=256, help="tokens in an answer (default 256)")
     measure.add_argument("--history", type=_positive, help="also measure after this many tokens of other turns")
+    measure.add_argument("--temperature", type=_temperature, default=0.0, help="of the answers (default 0, greedy)")
     measure.add_argument("--device", choices=("auto", "cpu", "cuda"), default="auto", help="where to run")
     return parser
 
@@ -45,6 +47,12 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not a positive whole number")
     return int(text)
+
+
+def _temperature(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text) or not (float(text) == 0 or 0.01 <= float(text) <= 10):
+        raise argparse.ArgumentTypeError(f"{text} is neither 0 nor a number from 0.01 to 10")
+    return float(text)
 
 
 def _from_flags(kind: Any, flags: argparse.Namespace) -> Any:
@@ -80,7 +88,7 @@ def _measure(flags: argparse.Namespace) -> None:
     from .team import Team
 
     target = Target(flags.model, Team(flags.device).device, torch.float32)
-    for result in evaluate(target, flags.draft, suites, flags.max_tokens, flags.history or 0):
+    for result in evaluate(target, flags.draft, suites, flags.max_tokens, flags.history or 0, flags.temperature):
         print(json.dumps(result), flush=True)
 
 

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,11 +17,13 @@ from .writer import Enough, write
 TEXT, ANSWER, USABLE = 0, 1, 2  # A token's role. A usable token is part of an answer and may anchor a block.
 OVERLAP = 32  # Sharing this many tokens in a row with an excluded prompt, or all of a shorter one, is quoting it.
 _SHORTEST_QUOTE = 6
-_SAMPLED_SHARE, _SAMPLED_TEMPERATURE = 0.1, 0.7
+_VARIED_SHARE, _VARIED_TEMPERATURE = 0.1, 0.7  # Some greedy conversations stray, so that the text has more variety.
 _TOKENS_A_TURN = 160  # A low guess, so that a script seldom ends before its row does.
 _LOOP = 12
 
-Part = dict[str, Tensor]  # tokens and roles [rows, length]; openings [rows], the tokens before the first prompt
+# A part has `tokens` and `roles` [rows, length], and for each row the `openings`, which are the tokens before its
+# first prompt, and whether it was `sampled` at temperature 1. That last key is optional in this format.
+Part = dict[str, Tensor]
 
 
 def write_part(
@@ -33,7 +35,9 @@ def write_part(
     rows = settings.parallel or target.rows_that_fit(settings.length)
     rows, turns = min(rows, settings.conversations or rows), max(2, settings.length // _TOKENS_A_TURN)
     chats = [[mix.draw(rng, index * rows + row) for _ in range(turns)] for row in range(rows)]
-    heat = (torch.rand(rows) < _SAMPLED_SHARE) * _SAMPLED_TEMPERATURE
+    draws = torch.rand(rows)
+    sampled = draws >= 1 - settings.sampling
+    heat = torch.where(sampled, 1.0, (draws < _VARIED_SHARE * (1 - settings.sampling)) * _VARIED_TEMPERATURE)
     tokens, answer = write(
         target, target.chat.scripts(chats, turns), settings.length, settings.max_tokens, heat, enough
     )
@@ -45,6 +49,7 @@ def write_part(
         "tokens": tokens.int().cpu()[keep],
         "roles": (answer.byte() + usable.byte()).cpu()[keep],
         "openings": torch.tensor([len(ids) for ids in openings])[keep],
+        "sampled": sampled[keep],
     }
 
 
@@ -74,13 +79,13 @@ def overlapping(target: Target, tokens: Tensor, prompts: Sequence[Prompt]) -> Te
     return quoting
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """Sequences [count, length] for the target. The drafter reads them end to end."""
 
     tokens: Tensor
     roles: Tensor
     positions: Tensor  # What the drafter takes each token's position to be.
+    sampled: Tensor  # Whether the token teaches sampling, and not greedy decoding.
 
 
 class Corpus:
@@ -90,6 +95,7 @@ class Corpus:
             torch.cat([part[name][:, :length] for part in parts]).numpy() for name in ("tokens", "roles")
         )
         self.openings = torch.cat([part["openings"] for part in parts]).numpy()
+        self.sampled = torch.cat([part.get("sampled", part["openings"] < 0) for part in parts]).numpy()
         self.to_user = np.array(to_user)
 
     def __len__(self) -> int:
@@ -104,7 +110,7 @@ class Corpus:
         Half of those chats skip positions between their rows, up to `reach`, to teach distances beyond their length.
         """
         shape = (len(rows) // join, join * self.tokens.shape[1])
-        tokens, roles = np.zeros(shape, np.int64), np.zeros(shape, np.uint8)
+        tokens, roles, sampled = (np.zeros(shape, kind) for kind in (np.int64, np.uint8, np.bool_))
         positions = np.tile(np.arange(shape[1]), (shape[0], 1))
         for chat in range(shape[0]):
             end, longest_skip = 0, max(0, reach - shape[1]) // max(1, join - 1) * rng.getrandbits(1)
@@ -115,5 +121,6 @@ class Corpus:
                     role = np.concatenate([np.zeros_like(self.to_user), role[self.openings[row] :]])[: len(text)]
                     positions[chat, end:] += rng.randint(0, longest_skip)
                 tokens[chat, end : end + len(text)], roles[chat, end : end + len(text)] = text, role
+                sampled[chat, end:] = self.sampled[row]
                 end += len(text)
-        return Batch(*(torch.from_numpy(array) for array in (tokens, roles, positions)))
+        return Batch(*(torch.from_numpy(array) for array in (tokens, roles, positions, sampled)))

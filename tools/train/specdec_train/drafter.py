@@ -1,13 +1,16 @@
-"""The DFlash drafter. Its parameters carry the names of z-lab's checkpoints."""
+"""The DFlash drafter, and DSpark, which adds two heads to it. Parameters carry their names in checkpoints."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Mask, View, attend
+from .heads import Confidence, Markov
+from .tables import Tables
 
 KeysAndValues = tuple[Tensor, Tensor]
 Rotation = tuple[Tensor, Tensor]
@@ -16,6 +19,7 @@ Rotation = tuple[Tensor, Tensor]
 @dataclass(frozen=True)
 class Shape:
     hidden: int
+    target_hidden: int
     ffn: int
     heads: int
     kv_heads: int
@@ -27,6 +31,17 @@ class Shape:
     taps: tuple[int, ...]
     windows: tuple[int | None, ...]  # One for each layer; None is full attention.
     causal: bool | None = None  # Inside a block. By default only windowed layers are.
+    next_token: bool = False  # Each row guesses the token after it, as in DSpark, and not the one in its place.
+    markov_rank: int = 0
+    confidence_inputs: int = 0  # 0 without that head.
+
+    @property
+    def guesses(self) -> int:
+        return self.block if self.next_token else self.block - 1
+
+    @property
+    def kind(self) -> str:
+        return "dspark" if self.markov_rank else "dflash"
 
 
 class Norm(nn.RMSNorm):
@@ -89,12 +104,15 @@ class Layer(nn.Module):
 class Drafter(nn.Module):
     feature_scale: Tensor
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, tables: Tables, adapted: dict[str, Any] | None = None) -> None:
+        """`adapted` says where `specdec adapt` took the drafter and its tables from."""
         super().__init__()
-        self.shape = shape
-        self.fc = _linear(len(shape.taps) * shape.hidden, shape.hidden)
+        self.shape, self.tables, self.adapted = shape, tables, adapted
+        self.fc = _linear(len(shape.taps) * shape.target_hidden, shape.hidden)
         self.hidden_norm, self.norm = Norm(shape.hidden, shape.eps), Norm(shape.hidden, shape.eps)
         self.layers = nn.ModuleList(Layer(shape) for _ in shape.windows)
+        self.markov_head = Markov(len(tables.head), shape.markov_rank) if shape.markov_rank else None
+        self.confidence_head = Confidence(shape.confidence_inputs) if shape.confidence_inputs else None
         self.register_buffer("feature_scale", torch.ones(self.fc.in_features))
 
     def rotation(self, positions: Tensor) -> Rotation:
@@ -109,11 +127,11 @@ class Drafter(nn.Module):
         context = self.hidden_norm(self.fc(features * self.feature_scale))
         return [layer.self_attn.keys_and_values(context, rotation) for layer in self.layers]  # type: ignore
 
-    def blocks(self, embedding: Tensor, tokens: Tensor, positions: Tensor) -> tuple[Tensor, Rotation]:
+    def blocks(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, Rotation]:
         """The input rows of a block for each anchor token [batch, blocks] at its position."""
         ids = F.pad(tokens[..., None], (0, self.shape.block - 1), value=self.shape.mask_token)
         positions = positions[..., None] + torch.arange(self.shape.block, device=tokens.device)
-        return embedding[ids.flatten(1)].float(), self.rotation(positions.flatten(1))
+        return self.tables.embedding[ids.flatten(1)].float(), self.rotation(positions.flatten(1))
 
     def masks(self, starts: Tensor, anchors: Tensor, context: int, tiled: bool = False) -> list[Mask]:
         shape, masks = self.shape, {}
@@ -124,7 +142,20 @@ class Drafter(nn.Module):
         return [masks[window] for window in shape.windows]
 
     def forward(self, x: Tensor, rotation: Rotation, context: Sequence[KeysAndValues], masks: Sequence[Mask]) -> Tensor:
-        """What the target's head turns into guesses: [batch, blocks, block - 1, hidden]."""
+        """The rows that guess: [batch, blocks, guesses, hidden]."""
         for layer, keys_and_values, mask in zip(self.layers, context, masks, strict=True):
             x = layer(x, rotation, keys_and_values, mask)
-        return self.norm(x.unflatten(1, (-1, self.shape.block))[:, :, 1:])
+        return self.norm(x.unflatten(1, (-1, self.shape.block))[:, :, -self.shape.guesses :])
+
+    def following(self, hidden: Tensor, previous: Tensor) -> Tensor:
+        """What `head` turns into logits, given the token before each guess.
+
+        DSpark's logits are H·h + W2·e, which is the single product [H W2]·[h; e].
+        """
+        if self.markov_head is None:
+            return hidden
+        return torch.cat([hidden, self.markov_head.markov_w1(previous)], -1)
+
+    def head(self, tokens: Tensor | slice = slice(None)) -> Tensor:
+        rows = self.tables.head[tokens]
+        return rows if self.markov_head is None else torch.cat([rows, self.markov_head.markov_w2.weight[tokens]], -1)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from . import InputError
 from .checkpoint import load_drafter
 from .replay import Acceptance, after_history, record, replay
@@ -12,7 +14,12 @@ from .target import Target
 
 
 def evaluate(
-    target: Target, drafts: Sequence[str], suites: dict[Path, list[Prompt]], max_tokens: int, history: int
+    target: Target,
+    drafts: Sequence[str],
+    suites: dict[Path, list[Prompt]],
+    max_tokens: int,
+    history: int,
+    temperature: float = 0.0,
 ) -> Iterator[dict[str, Any]]:
     """A result for each history, drafter and suite, on first turns."""
     drafters = {name: load_drafter(name, target) for name in drafts}
@@ -24,10 +31,12 @@ def evaluate(
     needed, limit = max(map(len, scripts)) + history + max_tokens, target.config.max_position_embeddings
     if needed > limit:
         raise InputError(f"this needs {needed} positions and the target has {limit}: lower --history or --max-tokens")
-    records = record(target, scripts, max_tokens)
+    torch.manual_seed(0)
+    temperatures = [temperature] * len(every)
+    records = record(target, scripts, max_tokens, temperatures)
     for before in sorted({0, history}):
         if before:
-            records = record(target, after_history(target, every, records, before), max_tokens)
+            records = record(target, after_history(target, every, records, before), max_tokens, temperatures)
         for name, drafter in drafters.items():
             counts = replay(target, drafter, records)
             for path, prompts in suites.items():
@@ -36,6 +45,7 @@ def evaluate(
                     "draft": name,
                     "suite": path.name,
                     "history": before,
+                    "temperature": temperature,
                     "prompts": len(prompts),
                     "rounds": result.rounds,
                     "acceptance_length": round(result.length, 4),

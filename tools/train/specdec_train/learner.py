@@ -50,12 +50,13 @@ class Learner:
         self.batches = batches
         self.objective = Objective(target, self.rows * anchors)
         self.noise = torch.Generator(target.device)
-        matrices = [weight for weight in drafter.parameters() if weight.ndim == 2]
-        norms = [weight for weight in drafter.parameters() if weight.ndim == 1]
+        # Muon suits neither a vector nor a head, whose rows are learnt one by one.
+        matrices = [weight for name, weight in drafter.named_parameters() if weight.ndim == 2 and "_head" not in name]
+        others = [weight for name, weight in drafter.named_parameters() if weight.ndim == 1 or "_head" in name]
         muon = torch.optim.Muon if target.device.type == "cuda" else Float32Muon
         self.optimizers = [
             muon(matrices, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(norms, weight_decay=0.0),
+            torch.optim.AdamW(others, weight_decay=0.0),
         ]
 
     def _batch(self, index: int, long_share: float) -> Batch:

@@ -1,6 +1,7 @@
 """The loss of one batch."""
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -21,37 +22,48 @@ def precision(target: Target) -> torch.autocast:
     return torch.autocast(target.device.type, torch.bfloat16, enabled=target.dtype == torch.bfloat16)
 
 
+class Guesses(NamedTuple):
+    """What each guess [blocks, guesses] is judged by."""
+
+    at: Tensor  # Its position in the batch.
+    previous: Tensor  # The token before it.
+    best: Tensor  # The target's best token there.
+
+
 class Objective:
     def __init__(self, target: Target, anchors: int) -> None:
         self.target, self.anchors = target, anchors
-        self.head = target.head
 
     def __call__(self, drafter: Drafter, batch: Batch, recipe: Recipe, noise: torch.Generator) -> Tensor:
         device, length = self.target.device, batch.tokens.shape[1]
-        tokens, roles, positions = (_send(tensor, device) for tensor in (batch.tokens, batch.roles, batch.positions))
+        tokens, roles, positions, sampled = (_send(tensor, device) for tensor in batch)
         features, final = self.target.capture(tokens.view(-1, length), drafter.shape.taps)
         before = final.flatten(0, 1).roll(1, 0)  # The state that predicts each token.
-        logits, ids, on_course = fused(_teach, device)(before, self.head, tokens)
+        logits, ids, on_course, likelihood = fused(_teach, device)(before, self.target.head, tokens)
         anchors = self._choose_anchors(roles, logits, recipe.focus, noise)
-        vocabulary, bias, known = _shortlist(len(self.head), tokens, ids, logits, noise)
-        labels = (logits / max(recipe.distill, 1e-6)).masked_fill(~known[ids], -1e30).softmax(-1)
+        vocabulary, bias, known = _shortlist(len(self.target.head), tokens, ids, logits, noise)
+        labels = _labels(logits.masked_fill(~known[ids], -1e20), ids, tokens, sampled, recipe.distill)
 
-        at = anchors[:, None] + torch.arange(1, drafter.shape.block, device=device)
+        at = anchors[:, None] + torch.arange(1, drafter.shape.guesses + 1, device=device)
         inside, at = at < len(tokens), at.clamp(max=len(tokens) - 1)
         counted = (inside & (roles[at] != TEXT) & (roles[anchors, None] == USABLE)).cumprod(-1)
-        # A label is right only as far as the target would itself have written the text before it.
-        counted = counted * F.pad(on_course[at[:, :-1]], (1, 0), value=1.0).cumprod(-1)
+        # A greedy label is right only as far as the target would itself have written the text before it.
+        counted = counted * F.pad(on_course.masked_fill(sampled, 1)[at[:, :-1]], (1, 0), value=1.0).cumprod(-1)
 
         starts = anchors - anchors % length
         masks = drafter.masks(starts[None], anchors[None], len(tokens), tiled=device.type == "cuda")
-        rows, rotation = drafter.blocks(self.target.embedding, tokens[None, anchors], positions[None, anchors])
+        rows, rotation = drafter.blocks(tokens[None, anchors], positions[None, anchors])
         context = features.flatten(0, 1)[None], drafter.rotation(positions[None])
-        wanted = fused(_mean_rows, device)(self.head, ids, labels)
+        wanted = fused(_mean_rows, device)(drafter, *labels)
+        guesses = Guesses(at, tokens[at - 1], ids[at, 0])
         with precision(self.target):
-            losses, chances = fused(_score, device)(
-                drafter, context, rows, rotation, masks, self.head[vocabulary], bias, wanted, self.head[tokens], at
+            entropies, chances, doubts = fused(_score, device)(
+                drafter, context, rows, rotation, masks, vocabulary, bias, wanted, drafter.head(tokens), guesses
             )
-        weights = row_weights(chances, counted, recipe)
+        # A sampled token x is accepted with chance min(1, q(x)/p(x)), whose mean is 1 less the total variation.
+        chances = (chances - likelihood.masked_fill(~sampled, 0)[at]).clamp(max=0).exp()
+        losses = (1 - recipe.variation) * entropies + recipe.variation * 2 * (1 - chances) + doubts
+        weights = row_weights(chances.detach(), counted, recipe)
         return (losses * weights).sum() / weights.sum().clamp(min=1e-6)
 
     def _choose_anchors(self, roles: Tensor, logits: Tensor, focus: float, noise: torch.Generator) -> Tensor:
@@ -77,8 +89,8 @@ def row_weights(chances: Tensor, counted: Tensor, recipe: Recipe) -> Tensor:
     return shares / (1 + shares[:, :1]) ** recipe.balance
 
 
-def _teach(hidden: Tensor, head: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The target's best logits and their ids, and each token's probability relative to the best.
+def _teach(hidden: Tensor, head: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The target's best logits and their ids, each token's probability relative to the best, and its log-probability.
 
     Taking the best of each bucket of ids first is one pass over the logits, and rarely loses a runner-up.
     """
@@ -87,7 +99,18 @@ def _teach(hidden: Tensor, head: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor
     peaks, laps = padded.unflatten(1, (-1, _BUCKETS)).max(1)
     best, buckets = peaks.float().topk(_LABELS)
     ids = laps.gather(1, buckets) * _BUCKETS + buckets
-    return best, ids, (logits.gather(1, tokens[:, None])[:, 0].float() - best[:, 0]).exp()
+    written = logits.gather(1, tokens[:, None])[:, 0].float()
+    return best, ids, (written - best[:, 0]).exp(), written - logits.float().logsumexp(-1)
+
+
+def _labels(logits: Tensor, ids: Tensor, tokens: Tensor, sampled: Tensor, distill: float) -> tuple[Tensor, Tensor]:
+    """Each position's label, as tokens and their shares.
+
+    A sampled token from outside the best few is its own label. The mean label is then the target's whole distribution.
+    """
+    shares = (logits / torch.where(sampled, 1.0, max(distill, 1e-6))[:, None]).softmax(-1)
+    outside = (sampled & (ids != tokens[:, None]).all(1))[:, None]
+    return torch.cat([ids, tokens[:, None]], 1), torch.cat([shares * ~outside, outside], 1)
 
 
 def _shortlist(
@@ -107,8 +130,8 @@ def _shortlist(
     return torch.cat([likely, others]), bias, known
 
 
-def _mean_rows(head: Tensor, ids: Tensor, shares: Tensor) -> Tensor:
-    return (head[ids] * shares[..., None]).sum(1)
+def _mean_rows(drafter: Drafter, ids: Tensor, shares: Tensor) -> Tensor:
+    return (drafter.head(ids) * shares[..., None]).sum(1)
 
 
 def _score(
@@ -117,17 +140,21 @@ def _score(
     rows: Tensor,
     rotation: Rotation,
     masks: list[Mask],
-    head: Tensor,
+    vocabulary: Tensor,
     bias: Tensor,
     wanted: Tensor,
     written: Tensor,
-    at: Tensor,
-) -> tuple[Tensor, Tensor]:
-    """Each guess's cross entropy, and the probability that it gives the token written at its position.
+    guesses: Guesses,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each guess's cross entropy, its log-probability of the token written there, and the confidence head's loss.
 
     Logits are linear in the head, so one product with the labels' mean row, `wanted`, covers a whole soft label.
     """
-    hidden = drafter(rows, rotation, drafter.read(*context), masks)[0]
-    total = (F.linear(hidden, head).float() + bias).logsumexp(-1)
-    chances = ((hidden * written[at]).sum(-1) - total).clamp(max=0).exp()
-    return total - (hidden * wanted[at]).sum(-1), chances.detach()
+    hidden = drafter.following(drafter(rows, rotation, drafter.read(*context), masks)[0], guesses.previous)
+    logits = F.linear(hidden, drafter.head(vocabulary)).float()
+    total = (logits + bias).logsumexp(-1)
+    doubts = torch.zeros_like(total)
+    if drafter.confidence_head is not None:  # It only watches, so that it costs the guesses nothing.
+        right = (vocabulary[logits.argmax(-1)] == guesses.best).float()
+        doubts = F.binary_cross_entropy_with_logits(drafter.confidence_head(hidden.detach()), right, reduction="none")
+    return total - (hidden * wanted[guesses.at]).sum(-1), (hidden * written[guesses.at]).sum(-1) - total, doubts

@@ -1,6 +1,7 @@
-"""Acceptance, measured by replaying a drafter against the target's greedy answers."""
+"""Acceptance, measured by replaying a drafter against the target's answers."""
 
 import random
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,12 +18,14 @@ from .target import ANY_SHAPE_KERNELS, Target
 from .writer import ASK_TOKENS, Enough, write
 
 _FEATURE_VALUES = {"cuda": 1 << 30, "cpu": 1 << 25}  # Bounds the tapped states held at once.
+_NOISY_TOKENS = 32  # specdec adds the target's noise to this many of a drafter's best tokens.
 
 
 @dataclass(frozen=True)
 class Record:
     prompt: list[int]
     answer: list[int]
+    temperature: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,21 @@ class Acceptance:
 
 
 def record(
-    target: Target, scripts: Sequence[Sequence[int]], max_tokens: int, enough: Enough | None = None
+    target: Target,
+    scripts: Sequence[Sequence[int]],
+    max_tokens: int,
+    temperatures: Sequence[float] | None = None,
+    enough: Enough | None = None,
 ) -> list[Record]:
-    """The target's greedy answer to each script of one turn."""
+    """The target's answer to each script of one turn, which is greedy by default."""
+    temperatures = temperatures or [0.0] * len(scripts)
     length = max(len(script) + ASK_TOKENS * script.count(ASK) for script in scripts) + max_tokens
     records, rows = [], target.rows_that_fit(length)
     for first in range(0, len(scripts), rows):
-        tokens, answer = write(target, scripts[first : first + rows], length, max_tokens, enough=enough)
-        for row, answered in zip(tokens.cpu(), answer.cpu(), strict=True):
-            records.append(Record(row[: int(answered.byte().argmax())].tolist(), row[answered].tolist()))
+        heat = temperatures[first : first + rows]
+        tokens, answer = write(target, scripts[first : first + rows], length, max_tokens, torch.tensor(heat), enough)
+        for row, answered, temperature in zip(tokens.cpu(), answer.cpu(), heat, strict=True):
+            records.append(Record(row[: int(answered.byte().argmax())].tolist(), row[answered].tolist(), temperature))
     return records
 
 
@@ -84,18 +93,46 @@ def _rounds(target: Target, drafter: Drafter, records: Sequence[Record]) -> Tens
     tokens = pad_sequence([torch.tensor(each.prompt + each.answer) for each in records], batch_first=True).to(device)
     anchors = torch.tensor([[len(each.prompt)] for each in records], device=device)
     last = torch.tensor([[len(each.prompt) + len(each.answer) - 1] for each in records], device=device)
-    length, ahead = tokens.shape[1], torch.arange(1, drafter.shape.block, device=device)
-    features = target.capture(tokens, drafter.shape.taps)[0]
-    counts = [torch.full_like(anchors, -1)]
+    length, ahead = tokens.shape[1], torch.arange(1, drafter.shape.guesses + 1, device=device)
+    features, final = target.capture(tokens, drafter.shape.taps)
+    before = final.roll(1, 1)  # The state that predicts each token.
+    heat = torch.tensor([each.temperature for each in records], device=device)
+    luck = pad_sequence([_luck(each) for each in records], batch_first=True).to(device)
+    counts, head = [torch.full_like(anchors, -1)], drafter.head()
     with precision(target):
         context = drafter.read(features, drafter.rotation(torch.arange(length, device=device)[None]))
         while len(live := (anchors < last)[:, 0].nonzero()[:, 0]):
             at, text = anchors[live], tokens[live]
-            rows, rotation = drafter.blocks(target.embedding, text.gather(1, at), at)
+            rows, rotation = drafter.blocks(text.gather(1, at), at)
             seen = [(keys[live], values[live]) for keys, values in context]
             hidden = drafter(rows, rotation, seen, drafter.masks(torch.zeros_like(at), at, length))[:, 0]
-            right = (hidden @ target.head.T).argmax(-1) == text.gather(1, (at + ahead).clamp(max=length - 1))
+            # A guess counts only if those before it are right, so the text can stand for them.
+            places = (at + ahead).clamp(max=length - 1)
+            logits, written = drafter.following(hidden, text.gather(1, places - 1)) @ head.T, text.gather(1, places)
+            right = logits.argmax(-1) == written
+            if len(hot := heat[live].nonzero()[:, 0]):
+                where, temperature = (live[hot, None], places[hot]), heat[live[hot], None, None]
+                theirs = before[where] @ target.head.T
+                chances = agreement(theirs.float() / temperature, logits[hot].float() / temperature, written[hot])
+                right[hot] = luck[where] < chances
             accepted = (right & (at + ahead < last[live])).cumprod(-1).sum(-1, keepdim=True)
             counts.append(torch.full_like(anchors, -1).index_copy(0, live, accepted))
             anchors[live] += accepted + 1
     return torch.cat(counts, 1)
+
+
+def agreement(target: Tensor, drafter: Tensor, token: Tensor) -> Tensor:
+    """The chance that the drafter's logits give `token`, if the same Gumbel noise made the target's give it.
+
+    Both give x with chance 1 / Σ max(p/p(x), q/q(x)), and the target does with chance p(x).
+    """
+    best, ids = drafter.topk(min(_NOISY_TOKENS, drafter.shape[-1]))
+    p, x = target.log_softmax(-1), token[..., None]
+    rivals = (best - drafter.gather(-1, x) + p.gather(-1, x)).exp()
+    return (ids == x).any(-1) / (1 + (rivals - p.gather(-1, ids).exp()).clamp(min=0).sum(-1))
+
+
+def _luck(record: Record) -> Tensor:
+    """A uniform number for each position. Every drafter gets the same, which steadies comparisons."""
+    text = record.prompt + record.answer
+    return torch.rand(len(text), generator=torch.Generator().manual_seed(zlib.crc32(repr(text).encode())))

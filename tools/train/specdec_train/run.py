@@ -2,7 +2,6 @@
 
 import copy
 import math
-import random
 import sys
 from collections.abc import Iterator
 from dataclasses import astuple
@@ -12,16 +11,16 @@ import torch
 
 from . import InputError
 from .card import has_card, write_card
-from .checkpoint import load_drafter, new_drafter, save_drafter
+from .checkpoint import load_drafter, save_drafter, starting_drafter
 from .console import Console
 from .corpus import Corpus, write_part
 from .drafter import Drafter
 from .learner import Learner, schedule
 from .replay import Acceptance, Record, record, replay
-from .seeds import BUILT_IN, PromptMix, Seeds
-from .settings import ANCHORS, BLOCK, CPU_ANCHORS, LAYERS, Recipe, Settings
-from .store import Store
-from .suites import Prompt, read_suite
+from .seeds import split_prompts
+from .settings import ANCHORS, CPU_ANCHORS, Recipe, Settings
+from .store import Store, stored_templates
+from .suites import Prompt
 from .target import Target
 from .team import Team
 from .writer import Enough
@@ -32,31 +31,13 @@ _FEWEST_TOKENS = 8  # Writing is not cut short until the mean answer has this ma
 _TRIAL_RATE = 0.4  # Of the peak: a short run has no time to recover from the full rate.
 
 
-def split_prompts(settings: Settings) -> tuple[PromptMix, list[Prompt], list[Prompt]]:
-    """The prompts to train on, those to measure on, and those to keep out of the training text."""
-    rng, seeds = random.Random(settings.seed), Seeds(Path(settings.seeds) if settings.seeds else BUILT_IN)
-    excluded = [prompt for path in settings.exclude for prompt in read_suite(Path(path), settings.field)]
-    own = list(dict.fromkeys(prompt for path in settings.suite for prompt in read_suite(Path(path), settings.field)))
-    rng.shuffle(own)
-    if settings.held_out:
-        held_out = read_suite(Path(settings.held_out), settings.field)[: settings.held_out_size]
-    else:
-        seeded = round(settings.held_out_size * (settings.seed_share if own else 1))
-        held_out = own[: min(settings.held_out_size - seeded, math.ceil(len(own) / 10))]
-        held_out += [seeds.draw(rng) for _ in range(seeded)]
-    banned = {turn for prompt in excluded for turn in prompt.turns} | {prompt.turns[0] for prompt in held_out}
-    own = [prompt for prompt in own if banned.isdisjoint(prompt.turns)]
-    if settings.suite and not own:
-        raise InputError("every prompt of --suite is held out or excluded: give more prompts")
-    return PromptMix(own, seeds, settings.seed_share, banned), held_out, excluded
-
-
 class Run:
     def __init__(self, settings: Settings, recipe: Recipe, team: Team) -> None:
         if settings.batches and settings.batches % team.size:
             raise InputError(f"--batches must be a multiple of the number of processes, {team.size}")
         self.settings, self.recipe, self.team = settings, recipe, team
-        self.mix, held_out, self.excluded = split_prompts(settings)
+        templates = stored_templates(settings.out, team)
+        self.mix, held_out, self.excluded = split_prompts(settings, templates)
         self.on_cpu = team.device.type == "cpu"
         if self.on_cpu and team.leads:
             print(f"loading {settings.model} on the CPU", file=sys.stderr, flush=True)
@@ -65,13 +46,9 @@ class Run:
         if settings.length > target.config.max_position_embeddings:
             raise InputError(f"--length must be at most the target's {target.config.max_position_embeddings} positions")
         torch.manual_seed(settings.seed)
-        self.drafter = (
-            load_drafter(settings.init, target)
-            if settings.init
-            else new_drafter(target, settings.layers or LAYERS, settings.block or BLOCK)
-        )
+        self.drafter = starting_drafter(settings, target)
         inputs = (self.mix.prompts, self.mix.seeds.lists, held_out, self.excluded)
-        self.store = Store(settings, recipe, inputs, target.fingerprint(), team)
+        self.store = Store(settings, recipe, templates, inputs, target.fingerprint(), team)
         self.progress = self.store.progress
         self.console = Console(team, self.store.elapsed)
         self._check_shape()
@@ -114,7 +91,9 @@ class Run:
         settings, shape = self.settings, self.drafter.shape
         for flag, given, has in (
             ("--layers", settings.layers, len(shape.windows)),
-            ("--block", settings.block, shape.block),
+            ("--block", settings.block, shape.guesses + 1),
+            ("--kind", settings.kind, shape.kind),
+            ("--rank", settings.rank, shape.markov_rank),
         ):
             if given not in (None, has):
                 conflict = f"{flag} {given} cannot change the drafter of --init, which has {has}"
@@ -142,22 +121,25 @@ class Run:
                 raise InputError("every held-out prompt is longer than a conversation: raise --length")
             records = []
             if self.team.leads:
+                share = self.settings.sampling  # The sampled ones are spread out, since a CPU may keep only the first.
+                heat = [float(int((n + 1) * share) - int(n * share)) for n in range(len(scripts))]
                 records = (
-                    self._records_in_time(scripts)
+                    self._records_in_time(scripts, heat)
                     if self.on_cpu
-                    else record(self.target, scripts, self.settings.max_tokens)
+                    else record(self.target, scripts, self.settings.max_tokens, heat)
                 )
             saved, self.progress.before = self.team.agree(([astuple(each) for each in records], self.progress.before))
             self.store.save("held-out", saved)
         return [Record(*each) for each in saved]
 
-    def _records_in_time(self, scripts: list[list[int]]) -> list[Record]:
+    def _records_in_time(self, scripts: list[list[int]], heat: list[float]) -> list[Record]:
         """The held-out answers that a CPU has time to write and to measure on, which it does once here."""
         allowed, rows = _HELD_OUT_SHARE * 60 * self.settings.minutes, self.target.rows_that_fit(self.settings.length)
         deadline, records = self.store.elapsed() + allowed, []
         enough = self._until(deadline, "answering held-out prompts")
         for first in range(0, len(scripts), rows):
-            written = record(self.target, scripts[first : first + rows], self.settings.max_tokens, enough)
+            some = slice(first, first + rows)
+            written = record(self.target, scripts[some], self.settings.max_tokens, heat[some], enough)
             records += [each for each in written if each.answer]
             if late := self.store.elapsed() >= deadline:
                 break

@@ -5,7 +5,7 @@ from typing import Any
 
 from . import InputError
 
-LAYERS, BLOCK = 3, 16
+LAYERS, BLOCK, RANK = 3, 16, 256
 ANCHORS, CPU_ANCHORS = 128, 32
 
 
@@ -19,7 +19,7 @@ def _check(settings: Any) -> None:
         flag, choices = "--" + each.name.replace("_", "-"), each.metadata.get("choices")
         if isinstance(value, int | float) and not low <= value <= high:
             raise InputError(f"{flag} must be between {low:g} and {high:g}, not {value}")
-        if choices and value not in choices:
+        if choices and value not in (None, *choices):
             raise InputError(f"{flag} must be {' or '.join(choices)}, not {value}")
 
 
@@ -32,6 +32,7 @@ class Recipe:
     balance: float = _flag(0.0, float, "divide a block's weights by its expected length to this power", high=2)
     distill: float = _flag(0.0, float, "temperature of the target's distribution as label; 0 is its best token", high=2)
     focus: float = _flag(3.0, float, "extra odds of anchoring a block where the target is unsure", high=100)
+    variation: float = _flag(0.0, float, "the share of the loss that is total variation, not cross entropy", high=1)
 
     def __post_init__(self) -> None:
         _check(self)
@@ -66,10 +67,13 @@ class Settings:
     held_out: str | None = _flag(None, str, "prompts to measure on; by default some are set aside")
     held_out_size: int = _flag(64, int, "how many prompts to measure on", low=1)
     thinking: bool = _flag(False, bool, "turn on the chat template's thinking mode")
+    sampling: float = _flag(0.0, float, "the share of conversations that teach sampling at temperature 1", high=1)
 
+    kind: str | None = _flag(None, str, "by default that of --init, or else dflash", choices=("dflash", "dspark"))
+    rank: int | None = _flag(None, int, f"the rank of a new DSpark's Markov head (default {RANK})", low=1, high=1 << 14)
     layers: int | None = _flag(None, int, f"layers of a new drafter (default {LAYERS})", low=1, high=64)
     block: int | None = _flag(
-        None, int, f"rows in a new drafter's block, with the anchor (default {BLOCK})", low=2, high=64
+        None, int, f"a new drafter's guesses, plus one for the anchor (default {BLOCK})", low=2, high=64
     )
     length: int = _flag(640, int, "tokens in a conversation", low=16, high=1 << 17)
     max_tokens: int = _flag(384, int, "tokens in an answer", low=2, high=1 << 17)
@@ -94,5 +98,7 @@ class Settings:
         _check(self)
         if self.rows and self.rows % self.join:
             raise InputError(f"--rows must be a multiple of --join, which is {self.join}")
+        if self.rank and self.kind != "dspark":
+            raise InputError("--rank needs --kind dspark")
         for change in self.compare:
             Recipe().changed(change)

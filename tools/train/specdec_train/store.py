@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from . import InputError
 from .checkpoint import replace_file
+from .seeds import BUILT_IN
 from .settings import ANCHORS, BLOCK, LAYERS, Recipe, Settings
 from .team import Team
 
@@ -66,12 +67,14 @@ def _refuse_results(out: str, team: Team) -> None:
 class Store:
     """Files under OUT/run. Every process gets what the first one reads, so machines need share no disk."""
 
-    def __init__(self, settings: Settings, recipe: Recipe, inputs: object, weights: str, team: Team) -> None:
+    def __init__(
+        self, settings: Settings, recipe: Recipe, templates: int, inputs: object, weights: str, team: Team
+    ) -> None:
         self.folder, self.team = Path(settings.out) / "run", team
         identity = {key: value for key, value in asdict(settings).items() if key not in _FREE_TO_CHANGE}
         identity |= asdict(recipe) | {"prompts": hashlib.sha256(repr(inputs).encode()).hexdigest(), "format": _VERSION}
         identity |= {"target_weights": weights, "layers": settings.layers or LAYERS, "block": settings.block or BLOCK}
-        identity["anchors"] = settings.anchors or ANCHORS
+        identity |= {"anchors": settings.anchors or ANCHORS, "templates": templates}
         for key, what in (("prompts", "prompt files"), ("target_weights", "target's weights")):
             first, *others = team.gather(identity[key])
             if ranks := [str(rank) for rank, other in enumerate(others, 1) if other != first]:
@@ -82,8 +85,8 @@ class Store:
         self.progress, self.learner_state = Progress(**saved["progress"]), saved["learner"]
         if not (earlier and self.progress.parts):  # Until then, this run cannot have written them.
             _refuse_results(settings.out, team)
-        if earlier:
-            earlier.setdefault("target_weights", weights)  # The key is optional in this format.
+        if earlier:  # In this format, a flag that a run lacks has its default, and the other two keys are optional.
+            earlier = asdict(Settings()) | asdict(Recipe()) | {"target_weights": weights, "templates": 1} | earlier
         free: tuple[str, ...] = () if self.progress.step else _FREE_UNTIL_TRAINING
         if settings.init:  # That drafter has its own shape.
             free += ("layers", "block")
@@ -116,9 +119,18 @@ class Store:
             replace_file(self.folder / f"{name}.pt", lambda path: torch.save(value, path))
 
     def load(self, name: str) -> Any:
-        path = self.folder / f"{name}.pt"
-        try:
-            value = torch.load(path, "cpu", weights_only=True) if self.team.leads and path.exists() else None
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
-            raise InputError(f"{path} is damaged: choose another --out to start again") from None
-        return self.team.agree(value)
+        return _load(self.folder / f"{name}.pt", self.team)
+
+
+def stored_templates(out: str, team: Team) -> int:
+    """How many files of built-in templates a run reads. It keeps to those that there were when it began."""
+    earlier = _load(Path(out, "run", "settings.pt"), team)
+    return earlier.get("templates", 1) if earlier else len(BUILT_IN)
+
+
+def _load(path: Path, team: Team) -> Any:
+    try:
+        value = torch.load(path, "cpu", weights_only=True) if team.leads and path.exists() else None
+    except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+        raise InputError(f"{path} is damaged: choose another --out to start again") from None
+    return team.agree(value)

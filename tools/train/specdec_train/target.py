@@ -18,6 +18,7 @@ from transformers.utils import logging
 
 from . import InputError
 from .chat import Chat
+from .tables import Tables
 
 # cuDNN's kernel is left out, as it plans anew for every shape.
 ANY_SHAPE_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -69,11 +70,8 @@ class Target:
             raise InputError(f"{name}: {self.config.model_type} is not supported, as it has no {lacking[0]}")
         renamed = "cache" in inspect.signature(self.inner.forward).parameters  # As it is in later versions of 5.
         self._cache_argument = "cache" if renamed else "past_key_values"
-        self.embedding: Tensor = model.get_input_embeddings().weight
-        self.head: Tensor = model.get_output_embeddings().weight
-        if dtype == torch.bfloat16:
-            # A softmax ignores what all rows of the head share, and BF16 logits are more exact without it.
-            self.head = (self.head.float() - self.head.float().mean(0)).to(dtype)
+        self.tables = Tables(model.get_input_embeddings().weight, model.get_output_embeddings().weight)
+        self.embedding, self.head = self.tables.embedding, self.tables.head
         stops = model.generation_config.eos_token_id
         stops = [self.chat.tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])]
         self.stops = torch.tensor([stop for stop in stops if stop is not None], device=device)

@@ -15,7 +15,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
-from support import BLOCK, FIXTURES, HELD_OUT, MAX_TOKENS, ROOT, facts, train, without
+from support import BLOCK, FIXTURES, HELD_OUT, MAX_TOKENS, ROOT, counts, counts_of_specdec, facts, train, without
 
 from specdec_train.cli import main
 from specdec_train.learner import Learner
@@ -42,14 +42,8 @@ def test_training_raises_held_out_acceptance_and_the_card_says_so(trained: Path)
     assert str(trained.parent) not in card
 
 
-@pytest.mark.skipif(not shutil.which("go"), reason="needs Go")
-def test_specdec_gets_the_reported_acceptance(trained: Path, model: Path, tmp_path: Path) -> None:
-    subprocess.run(["go", "build", "-o", tmp_path, "./cmd/specdec"], cwd=ROOT, check=True)
-    command = [tmp_path / "specdec", "generate", "--model", model, "--draft", trained, "--json"]
-    command += f"--device cpu --threads 1 --quant f32 --block {BLOCK} --max-tokens {MAX_TOKENS}".split()
-    stats = [json.loads(subprocess.check_output([*command, prompt]))["stats"] for prompt in HELD_OUT]
-    for count in ("rounds", "accepted"):
-        assert sum(each[count] for each in stats) == facts(trained)["held_out"][count]
+def test_specdec_gets_the_reported_acceptance(trained: Path, model: Path) -> None:
+    assert counts_of_specdec(model, trained, BLOCK) == counts(trained)
 
 
 def test_two_processes_train_the_same_model_as_one(flags: list[str], tmp_path: Path) -> None:
@@ -109,6 +103,7 @@ def test_measure_repeats_the_report(trained: Path, model: Path, capsys: pytest.C
     ("more", "message"),
     [
         (["--rate", "nan"], "--rate must be between"),
+        (["--rank", "8"], "--rank needs --kind dspark"),
         (["--rows", "3"], "multiple of --join"),
         (["--compare", "speed=2"], "expected NAME=VALUE"),
         (["--suite", "absent.jsonl"], "absent.jsonl: cannot be read"),
@@ -145,7 +140,7 @@ def test_an_exclusion_that_drops_everything_is_named(flags: list[str], tmp_path:
 
 
 def test_unused_templates_are_pointed_out(flags: list[str], tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
-    train(flags, tmp_path, "--seeds", BUILT_IN, "--steps", 1)
+    train(flags, tmp_path, "--seeds", BUILT_IN[0], "--steps", 1)
     assert "needs --seed-share" in capsys.readouterr().err
 
 

@@ -1,5 +1,6 @@
 """The text that the target writes, and what is kept out of it."""
 
+import json
 import random
 from pathlib import Path
 
@@ -15,8 +16,7 @@ from specdec_train.chat import ANSWER, ASK
 from specdec_train.corpus import Corpus, overlapping
 from specdec_train.evaluate import evaluate
 from specdec_train.replay import Record, record
-from specdec_train.run import split_prompts
-from specdec_train.seeds import BUILT_IN, HOLE, Seeds
+from specdec_train.seeds import BUILT_IN, HOLE, Seeds, split_prompts
 from specdec_train.settings import Settings
 from specdec_train.suites import Prompt
 from specdec_train.target import Target
@@ -50,15 +50,33 @@ def test_the_target_fills_a_hole_and_the_script_goes_on(target: Target) -> None:
 
 
 def test_built_in_templates_are_varied_and_leave_no_slot() -> None:
-    seeds, rng = Seeds(BUILT_IN), random.Random(0)
-    prompts = [seeds.draw(rng).turns[0] for _ in range(2000)]
+    seeds, rng = Seeds(*BUILT_IN), random.Random(0)
+    prompts = [seeds.draw(rng) for _ in range(2000)]
     assert len(set(prompts)) > 1500
-    assert not [prompt for prompt in prompts if "<<" in prompt or "|" in prompt]
+    texts = [text for prompt in prompts for text in (*prompt.turns, prompt.system or "")]
+    assert not [text for text in texts if "<<" in text or "|" in text]
+    tools = [prompt.system.split("tools>")[1][:-2] for prompt in prompts if "<tools>" in (prompt.system or "")]
+    assert {len(json.loads(each)) for each in tools} == {1, 2, 3}
+
+
+def test_a_template_has_a_system_message_and_turns(tmp_path: Path, target: Target) -> None:
+    (tmp_path / "seeds.toml").write_text('prompt = ["Be brief.<<end of system>>Why?<<next turn>>How?"]')
+    prompt = Seeds(tmp_path / "seeds.toml").draw(random.Random(0))
+    assert prompt == Prompt(("Why?", "How?"), "Be brief.")
+    same, other = target.chat.scripts([[prompt, prompt], [Prompt(("Who?",)), prompt]], 4)
+    assert target.chat.tokenizer.decode([token for token in same if token >= 0]).count("Be brief.") == 1
+    assert "user\nBe brief.\n\nWhy?" in target.chat.tokenizer.decode([token for token in other if token >= 0])
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('prompt = ["<<x>>"]', "needs a list called x"), ('prompt = ["<<prompt>>"]', "refer to itself"), ("[", "cannot")],
+    [
+        ('prompt = ["<<x>>"]', "needs a list called x"),
+        ('prompt = ["<<prompt>>"]', "refer to itself"),
+        ("[", "cannot"),
+        ('prompt = ["<<prompt>><<prompt>>"]', "refer to itself"),
+        ('prompt = ["<<...>><<end of system>>Hi"]', "a system message cannot"),
+    ],
 )
 def test_bad_templates_are_refused(tmp_path: Path, text: str, message: str) -> None:
     (tmp_path / "seeds.toml").write_text(text)
@@ -102,10 +120,12 @@ def test_quoting_an_excluded_prompt_is_noticed(target: Target) -> None:
 
 def test_joined_conversations_open_once_and_skip_within_reach() -> None:
     tokens = torch.tensor([[1, 2, 10, 11, 12], [1, 2, 20, 21, 22]])
-    corpus = Corpus([{"tokens": tokens, "roles": (tokens > 9).byte(), "openings": torch.tensor([2, 2])}], [8, 9])
+    part = {"tokens": tokens, "roles": (tokens > 9).byte(), "openings": torch.tensor([2, 2])}
+    corpus = Corpus([part | {"sampled": torch.tensor([False, True])}], [8, 9])
     batches = [corpus.batch([0, 1], 2, 100, random.Random(seed)) for seed in range(50)]
     for batch in batches:
         assert batch.tokens.tolist() == [[1, 2, 10, 11, 12, 8, 9, 20, 21, 22]]
+        assert batch.sampled.tolist() == [[False] * 5 + [True] * 5]
         assert batch.roles.equal((batch.tokens > 9).byte())
         assert batch.positions.view(2, 5).diff().eq(1).all()
     ends = [int(batch.positions.max()) for batch in batches]
@@ -118,7 +138,7 @@ def test_a_history_comes_between_the_system_message_and_the_prompt(
 ) -> None:
     asked: list[str] = []
 
-    def answer(_: Target, scripts: list[list[int]], __: int) -> list[Record]:
+    def answer(_: Target, scripts: list[list[int]], *__: object) -> list[Record]:
         records = [Record(script[: script.index(ANSWER)], [5]) for script in scripts]
         asked[:] = [target.chat.tokenizer.decode(each.prompt) for each in records]
         return records

@@ -3,12 +3,13 @@
 import os
 import resource
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import train
+from support import FIXTURES, train
 
 from specdec_train.store import locked
 from specdec_train.target import Target
@@ -112,3 +113,11 @@ def test_a_finished_run_restores_weights_that_were_moved_away(flags: list[str], 
     moved = (finished / "model.safetensors").rename(tmp_path / "moved")
     train(flags, finished)
     assert (finished / "model.safetensors").read_bytes() == moved.read_bytes()
+
+
+def test_a_run_of_the_first_format_resumes_with_its_own_templates(tmp_path: Path) -> None:
+    """The first release's trainer wrote the sample with this command and --steps 2."""
+    out = shutil.copytree(Path(__file__).with_name("run-v1"), tmp_path / "out")
+    flags = "--model qwen3 --device cpu --layers 1 --block 4 --length 160 --max-tokens 8 --held-out-size 2"
+    with chdir(FIXTURES):
+        assert train(flags.split(), out, "--conversations", 8, "--steps", 3)["step"] == 3

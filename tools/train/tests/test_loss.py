@@ -50,14 +50,14 @@ def test_the_loss_is_that_of_each_block_alone(
         weight.data *= 10 if weight.ndim == 2 else 1  # So that attention matters.
     tokens, answer = write(target, [[5, 6, 7, -2, 299], [9, 8, 7, -2, 299]], 12, 12)
     assert answer[:, 3:].all()
-    batch = Batch(tokens, torch.where(answer, USABLE, TEXT), torch.arange(12).expand(2, -1))
+    batch = Batch(tokens, torch.where(answer, USABLE, TEXT), torch.arange(12).expand(2, -1), torch.zeros_like(answer))
     got = Objective(target, 24)(drafter, batch, Recipe(weights="decay"), torch.Generator().manual_seed(0))
 
     total = weight_sum = 0.0
     for row, at in answer.nonzero().tolist():
         features = target.capture(tokens[row, None, :at], drafter.shape.taps)[0]
         context = drafter.read(features, drafter.rotation(torch.arange(at)[None]))
-        rows, rotation = drafter.blocks(target.embedding, tokens[row, None, at, None], torch.tensor([[at]]))
+        rows, rotation = drafter.blocks(tokens[row, None, at, None], torch.tensor([[at]]))
         hidden = drafter(rows, rotation, context, [torch.ones(1, 1, 4, at + 4, dtype=torch.bool)] * 2)
         logits = (hidden[0, 0] @ target.head.T).detach().log_softmax(-1)
         for k, token in enumerate(tokens[row, at + 1 : at + 4]):

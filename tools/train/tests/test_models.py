@@ -87,7 +87,10 @@ def test_a_mistyped_path_is_named(target: Target, tmp_path: Path) -> None:
         ({"block_size": 1}, "block_size"),
         ({"dflash_config": {"mask_token_id": 300, "target_layer_ids": [0, 1]}}, "mask_token_id"),
         ({"sample_from_anchor": True}, "sample_from_anchor"),
-        ({"architectures": ["DSparkDraftModel"]}, "DSpark"),
+        ({"architectures": ["DSparkDraftModel"]}, "lacks 'markov_rank'"),
+        ({"markov_head_type": "rnn"}, "only vanilla"),
+        ({"projector_type": "domino"}, "only dspark"),
+        ({"specdec_adapted": {"version": 2}}, "a later specdec-train"),
         ({"rope_is_neox_style": False}, "interleaved RoPE"),
     ],
 )

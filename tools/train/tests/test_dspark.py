@@ -1,0 +1,94 @@
+"""DSpark: its heads, its format, and training it."""
+
+import base64
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import BLOCK, FIXTURES, ROOT, counts, counts_of_specdec, facts, train, without
+
+from specdec_train.checkpoint import load_drafter, save_drafter
+from specdec_train.target import Target
+
+DEEPSPEC = ROOT / "draft" / "dflash" / "testdata" / "deepspec-dspark"
+DSPARK = ("--kind", "dspark", "--rank", 8)
+
+
+@pytest.fixture(scope="module")
+def qwen3() -> Target:
+    return Target(str(FIXTURES / "qwen3"), torch.device("cpu"), torch.float32)
+
+
+@pytest.fixture(scope="module")
+def dspark(flags: list[str], tmp_path_factory: pytest.TempPathFactory) -> Path:
+    out = tmp_path_factory.mktemp("dspark")
+    train(flags, out, *DSPARK)
+    return out
+
+
+@torch.no_grad()
+def test_logits_and_confidence_are_deepspecs(qwen3: Target) -> None:
+    expected, drafter = json.loads((DEEPSPEC / "expected.json").read_text()), load_drafter(str(DEEPSPEC), qwen3)
+    assert drafter.confidence_head
+    tokens = torch.tensor([expected["tokens"]])
+    features, length = qwen3.capture(tokens, drafter.shape.taps)[0], tokens.shape[1]
+    context = drafter.read(features, drafter.rotation(torch.arange(length)[None]))
+    for block in expected["blocks"]:
+        at = torch.tensor([[block["anchor"]]])
+        hidden = drafter(*drafter.blocks(tokens.gather(1, at), at), context, drafter.masks(at * 0, at, length))[0, 0]
+        rows = drafter.following(hidden, torch.tensor([expected["tokens"][block["anchor"]], *block["guesses"][:-1]]))
+        logits = torch.tensor(np.frombuffer(base64.b64decode(block["logits"]), "<f4"))
+        torch.testing.assert_close((rows @ drafter.head().T).flatten(), logits, atol=1e-4, rtol=0)
+        assert drafter.confidence_head(rows).sigmoid().cumprod(0).tolist() == pytest.approx(block["chances"], rel=1e-4)
+
+
+def test_saving_gives_deepspecs_checkpoint_back(qwen3: Target, tmp_path: Path) -> None:
+    save_drafter(load_drafter(str(DEEPSPEC), qwen3), qwen3, tmp_path)
+    torch.testing.assert_close(*(load_file(f / "model.safetensors") for f in (tmp_path, DEEPSPEC)), atol=0, rtol=0)
+    ours, theirs = (json.loads((folder / "config.json").read_text()) for folder in (tmp_path, DEEPSPEC))
+    theirs |= theirs["rope_parameters"]
+    assert {key for key in ours if ours[key] != theirs[key]} == {"max_position_embeddings", "num_anchors"}
+
+
+def test_it_beats_dflash_where_the_last_token_decides(dspark: Path, trained: Path) -> None:
+    assert facts(dspark)["held_out"]["acceptance_length"] > facts(trained)["held_out"]["acceptance_length"]
+    tensors = load_file(dspark / "model.safetensors")
+    assert tensors["markov_head.markov_w2.weight"].any()
+    assert tensors["confidence_head.proj.weight"].any()
+    assert f"a chain of {BLOCK} rows" in (dspark / "README.md").read_text()
+
+
+def test_specdec_gets_the_reported_acceptance(dspark: Path, model: Path) -> None:
+    assert counts_of_specdec(model, dspark, BLOCK) == counts(dspark)
+
+
+def test_a_run_extends_and_its_drafter_trains_on(flags: list[str], dspark: Path, tmp_path: Path) -> None:
+    assert train(flags, shutil.copytree(dspark, tmp_path / "copy"), *DSPARK, "--steps", 41)["step"] == 41
+    result = train(flags, tmp_path / "next", "--init", dspark, "--steps", 1)
+    assert result["before"] == facts(dspark)["held_out"]["acceptance_length"]
+
+
+def test_a_dflash_drafter_becomes_a_dspark_with_its_layers(flags: list[str], trained: Path, tmp_path: Path) -> None:
+    train(flags, tmp_path, "--init", trained, *DSPARK, "--steps", 1, "--rate", 0)
+    before, after = (load_file(folder / "model.safetensors") for folder in (trained, tmp_path))
+    torch.testing.assert_close({name: after[name] for name in before}, before, atol=0, rtol=0)
+    assert json.loads((tmp_path / "config.json").read_text())["block_size"] == BLOCK - 1
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [(["--kind", "dflash"], "--kind dflash cannot change"), ([*DSPARK, "--rank", 4], "--rank 4 cannot change")],
+)
+def test_its_heads_cannot_change(flags: list[str], dspark: Path, tmp_path: Path, more: list[str], message: str) -> None:
+    with pytest.raises(SystemExit, match=message):
+        train(flags, tmp_path, "--init", dspark, *more)
+
+
+def test_sliding_layers_are_not_dropped(flags: list[str], tmp_path: Path) -> None:
+    start = ["--model", FIXTURES / "qwen3", "--init", DEEPSPEC.with_name("specforge")]
+    with pytest.raises(SystemExit, match="no sliding or causal layers"):
+        train(without(flags, "--layers", "--block"), tmp_path, *start, *DSPARK)
