@@ -102,7 +102,7 @@ func New(source *models.Source, t target.Target, options Options) (*Drafter, err
 	d.model = loadModel(w, c)
 	d.vocabulary = loadVocabulary(w, c, t)
 	d.heads = loadHeads(w, c, &d.model, d.vocabulary)
-	d.beam.Tables, d.beam.Confident = d.vocabulary.Tables, d.heads.confidence != nil
+	d.beam.Confident = d.heads.confidence != nil
 	loader.Ignore("rotary_emb.inv_freq")
 	if err := loader.Finish(); err != nil {
 		return nil, err

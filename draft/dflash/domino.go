@@ -24,7 +24,8 @@ func (c *config) domino() bool { return c.Projector == "domino" || c.named("Domi
 type domino struct {
 	tables           *vocab.Tables
 	input, recurrent layers.Linear // each gives the reset gate, the update gate and the candidate
-	down, up         layers.Linear
+	down             layers.Linear
+	up               backend.Matrix
 	unbiased         int
 	recurrence
 }
@@ -38,14 +39,16 @@ func loadDomino(w load.Scope, c *config, v *vocabulary) *domino {
 		input:      gates("prefix_gru.weight_ih_l0", c.Hidden),
 		recurrent:  gates("prefix_gru.weight_hh_l0", c.StateSize),
 		down:       w.Linear(c.Hidden+c.StateSize, false, load.Part{Name: "embed_proj.0", Out: c.Bottleneck}),
-		up:         layers.Linear{Weights: vocab.PackRows(w, w.Tensor("embed_proj.2.weight", c.DraftVocabulary, c.Bottleneck), v.Size)},
+		up:         vocab.PackRows(w, w.Tensor("embed_proj.2.weight", c.DraftVocabulary, c.Bottleneck), v.Size),
 		unbiased:   c.Unbiased,
 		recurrence: recurrence{size: c.StateSize},
 	}
 }
 
-func (m *domino) add(p *layers.Pass, logits, h backend.Tensor, level *beam.Level, depth int) (backend.Tensor, error) {
-	e, err := m.tables.Embed(p, level.Tokens)
+func (m *domino) matrix() backend.Matrix { return m.up }
+
+func (m *domino) latent(p *layers.Pass, h backend.Tensor, level *beam.Level, depth int) (latent, e backend.Tensor, err error) {
+	e, err = m.tables.Embed(p, level.Tokens)
 	if err == nil {
 		err = m.inherit(p, level, depth)
 	}
@@ -53,12 +56,11 @@ func (m *domino) add(p *layers.Pass, logits, h backend.Tensor, level *beam.Level
 		err = m.advance(p, e)
 	}
 	if err != nil || depth < m.unbiased {
-		return e, err
+		return latent, e, err
 	}
-	latent := m.down.Apply(p, concatenate(p, h, p.Floats(m.states, m.size)), backend.Norm{})
+	latent = m.down.Apply(p, concatenate(p, h, p.Floats(m.states, m.size)), backend.Norm{})
 	p.Gate(latent, concatenate(p, latent))
-	m.up.AddTo(p, logits, latent)
-	return e, nil
+	return latent, e, nil
 }
 
 func (m *domino) advance(p *layers.Pass, e backend.Tensor) error {

@@ -38,9 +38,11 @@ func loadMarkov(w load.Scope, c *config, draftTokens int) *markov {
 	return m
 }
 
-func (m *markov) add(p *layers.Pass, logits, h backend.Tensor, level *beam.Level, depth int) (e backend.Tensor, err error) {
+func (m *markov) matrix() backend.Matrix { return m.w2 }
+
+func (m *markov) latent(p *layers.Pass, h backend.Tensor, level *beam.Level, depth int) (latent, e backend.Tensor, err error) {
 	e = p.LookUp(m.w1, level.Tokens)
-	latent := e
+	latent = e
 	switch {
 	case m.gate.Weights != nil:
 		latent = concatenate(p, e)
@@ -50,10 +52,7 @@ func (m *markov) add(p *layers.Pass, logits, h backend.Tensor, level *beam.Level
 			latent, err = m.advance(p, h, e)
 		}
 	}
-	if err == nil {
-		layers.Linear{Weights: m.w2}.AddTo(p, logits, latent)
-	}
-	return e, err
+	return latent, e, err
 }
 
 func (m *markov) advance(p *layers.Pass, h, e backend.Tensor) (backend.Tensor, error) {

@@ -17,10 +17,13 @@ type heads struct {
 	selector   selector
 }
 
-// A bias changes the logits of the whole vocabulary after each node of a tree.
+// A bias changes the logits after each node of a tree, by the product of a matrix with a latent vector.
 type bias interface {
-	// add takes a row of logits and of the block for each of a level's nodes. It returns their tokens' embeddings.
-	add(p *layers.Pass, logits, hidden backend.Tensor, level *beam.Level, depth int) (backend.Tensor, error)
+	// latent takes a row of the block for each of a level's nodes. It also returns their tokens' embeddings.
+	// A level without a bias has no latent.
+	latent(p *layers.Pass, hidden backend.Tensor, level *beam.Level, depth int) (latent, embedded backend.Tensor, err error)
+	// matrix has a row for each token.
+	matrix() backend.Matrix
 }
 
 func loadHeads(w load.Scope, c *config, m *model, v *vocabulary) (h heads) {
@@ -43,35 +46,28 @@ func loadHeads(w load.Scope, c *config, m *model, v *vocabulary) (h heads) {
 
 func (h heads) sequential() bool { return h != heads{} }
 
-// walk grows the jobs' trees a level at a time, biasing the logits after each node. The hidden rows are as many for
-// each job. From each level's logits, branch must pick the next one's nodes.
-func (d *Drafter) walk(hidden backend.Tensor, branch func(depth int, logits backend.Tensor) error) error {
+// walk grows the jobs' trees a level at a time, biasing the logits after each node. The jobs all use the shortlist or
+// all do not, and have as many hidden rows each. From each level's logits, branch must pick the next one's nodes.
+func (d *Drafter) walk(jobs []job, hidden backend.Tensor, branch func(depth int, logits backend.Tensor) error) error {
 	p := &d.pass
-	d.requests = d.requests[:0]
-	for _, j := range d.jobs {
-		j.Depth = j.depth
-		d.requests = append(d.requests, j.Request)
+	logits, err := d.startWalk(jobs, hidden)
+	if err != nil {
+		return err
 	}
-	d.beam.Plan(d.requests)
 	d.ints = d.ints[:0]
 	for depth, level := range d.beam.Levels {
 		for i, run := range level.Runs {
 			for range run.Rows {
-				d.ints = append(d.ints, int32(i*len(d.beam.Levels)+depth))
+				d.ints = append(d.ints, int32(i*jobs[0].depth+depth))
 			}
 		}
 	}
-	logits, err := d.vocabulary.Logits(p, hidden)
-	if err != nil {
-		return err
-	}
 	rows, first := p.Ints(d.ints), 0
-	d.beam.Start(p)
 	for depth := range d.beam.Levels {
 		level, mark := &d.beam.Levels[depth], p.Mark()
 		own := rows.Slice(first, level.Rows)
 		biased := p.Pick(logits, own)
-		if err := d.heads.apply(p, biased, p.Pick(hidden, own), level, depth); err != nil {
+		if err := d.applyHeads(jobs, biased, p.Pick(hidden, own), level, depth); err != nil {
 			return err
 		}
 		if err := branch(depth, biased); err != nil {
@@ -83,15 +79,45 @@ func (d *Drafter) walk(hidden backend.Tensor, branch func(depth int, logits back
 	return nil
 }
 
-func (h heads) apply(p *layers.Pass, logits, hidden backend.Tensor, level *beam.Level, depth int) (err error) {
-	var embedded backend.Tensor
-	if h.bias != nil {
-		embedded, err = h.bias.add(p, logits, hidden, level, depth)
+// startWalk readies the beam, and returns the hidden rows' logits.
+func (d *Drafter) startWalk(jobs []job, hidden backend.Tensor) (logits backend.Tensor, err error) {
+	p := &d.pass
+	if jobs[0].rare != nil {
+		d.beam.Tables = d.shortlist.name(p, jobs)
+		logits, err = d.shortlist.logits(p, jobs, hidden, rareSlots)
+	} else {
+		d.beam.Tables = d.vocabulary.Tables
+		logits, err = d.vocabulary.Logits(p, hidden)
 	}
-	if h.confidence != nil && err == nil {
+	d.requests = d.requests[:0]
+	for _, j := range jobs {
+		j.Depth = d.depth(j.Request)
+		d.requests = append(d.requests, j.Request)
+	}
+	d.beam.Plan(d.requests)
+	d.beam.Start(p)
+	return logits, err
+}
+
+func (d *Drafter) applyHeads(jobs []job, logits, hidden backend.Tensor, level *beam.Level, depth int) (err error) {
+	p, h := &d.pass, d.heads
+	var latent, embedded backend.Tensor
+	if h.bias != nil {
+		if latent, embedded, err = h.bias.latent(p, hidden, level, depth); err != nil {
+			return err
+		}
+	}
+	if h.confidence != nil {
 		h.confidence.fill(p, level.Confidence, hidden, embedded)
 	}
-	return err
+	switch {
+	case !latent.Exists():
+	case jobs[0].rare != nil:
+		return d.shortlist.addBias(p, jobs, logits, latent, level)
+	default:
+		layers.Linear{Weights: h.bias.matrix()}.AddTo(p, logits, latent)
+	}
+	return nil
 }
 
 // A recurrence is a state that each node inherits from its parent. It is kept on the host, which applies its gates.

@@ -25,7 +25,7 @@ type scratch struct {
 type job struct {
 	draft.Request
 	*proposal
-	depth, width int         // of the lattice to make
+	depth, width int         // of the logits to make
 	rare         *rareTokens // nil unless it uses the shortlist
 }
 
@@ -96,8 +96,8 @@ func (d *Drafter) admit(requests []draft.Request, i int) error {
 	j.Reset()
 	j.question, j.columns, j.Blind = asked, 0, true
 	place := len(d.jobs)
-	if d.shortlist != nil && d.shortlist.suits(s, r.Anchor) {
-		j.rare, place = &s.rare, 0 // they go first, so that each kind's rows are adjacent
+	if j.rare = d.shortlist.rareOf(s, r.Anchor); j.rare != nil {
+		place = 0 // they go first, so that each kind's rows are adjacent
 	}
 	d.jobs, d.sessions = slices.Insert(d.jobs, place, j), slices.Insert(d.sessions, place, s)
 	return nil
@@ -112,14 +112,18 @@ func (d *Drafter) runJobs() error {
 		if err != nil {
 			return err
 		}
+		if d.heads.selector != nil {
+			return d.growSelected(hidden)
+		}
+		draw := d.choose
 		if d.heads.sequential() {
-			return d.growTrees(hidden)
+			draw = d.growTrees
 		}
 		jobs, rows := 0, 0
 		for ; jobs < len(d.jobs) && d.jobs[jobs].rare != nil; jobs++ {
 			rows += d.jobs[jobs].depth
 		}
-		return cmp.Or(d.choose(d.jobs[:jobs], hidden.Slice(0, rows)), d.choose(d.jobs[jobs:], hidden.Slice(rows, hidden.Rows-rows)))
+		return cmp.Or(draw(d.jobs[:jobs], hidden.Slice(0, rows)), draw(d.jobs[jobs:], hidden.Slice(rows, hidden.Rows-rows)))
 	})
 	for _, j := range d.jobs {
 		if err == nil && !d.heads.sequential() {
@@ -130,11 +134,11 @@ func (d *Drafter) runJobs() error {
 }
 
 // growTrees fills the trees of a drafter with heads, rescoring the children of each parent.
-func (d *Drafter) growTrees(hidden backend.Tensor) error {
-	if d.heads.selector != nil {
-		return d.growSelected(hidden)
+func (d *Drafter) growTrees(jobs []job, hidden backend.Tensor) error {
+	if len(jobs) == 0 {
+		return nil
 	}
-	if err := d.walk(hidden, func(depth int, logits backend.Tensor) error { return d.beam.Branch(&d.pass, depth, logits) }); err != nil {
+	if err := d.walk(jobs, hidden, func(depth int, logits backend.Tensor) error { return d.beam.Branch(&d.pass, depth, logits) }); err != nil {
 		return err
 	}
 	return d.beam.Finish(&d.pass)
@@ -183,11 +187,11 @@ func (d *Drafter) denoise() (backend.Tensor, error) {
 	d.model.denoise(p, x, &d.rows)
 
 	d.ints = d.ints[:0]
-	for i, j := range d.jobs {
+	for i := range d.jobs {
 		if d.heads.sequential() {
-			j.depth = deepest // Heads take as many rows for each job.
+			d.jobs[i].depth = deepest // Heads take as many rows for each job.
 		}
-		for k := range j.depth {
+		for k := range d.jobs[i].depth {
 			d.ints = append(d.ints, int32(i*c.Block+c.firstGuess()+k))
 		}
 	}

@@ -27,7 +27,8 @@ func (s *session) Score(ctx context.Context, text []int32, visit func([]float32)
 	if depth < 1 {
 		return nil
 	}
-	d.jobs = append(d.jobs[:0], job{Request: draft.Request{Anchor: text[0], Guesses: depth}, depth: depth})
+	request := draft.Request{Anchor: text[0], Guesses: depth, Depth: depth}
+	d.jobs = append(d.jobs[:0], job{Request: request, depth: depth, rare: d.shortlist.rareOf(s, text[0])})
 	d.sessions = append(d.sessions[:0], s)
 	err := d.prepareBlocks()
 	if err == nil {
@@ -49,13 +50,9 @@ func (s *session) score(text []int32, visit func([]float32)) error {
 	if d.heads.selector != nil {
 		return d.scoreSelected(scores, hidden, text, visit)
 	}
-	shortlisted := d.shortlist != nil && d.shortlist.suits(s, text[0])
-	return d.walk(hidden, func(depth int, logits backend.Tensor) error {
-		if err := d.vocabulary.Spread(&d.pass, scores, logits); err != nil {
+	return d.walk(d.jobs, hidden, func(depth int, logits backend.Tensor) error {
+		if err := d.beam.Tables.Spread(&d.pass, scores, logits); err != nil {
 			return err
-		}
-		if shortlisted {
-			keepOnly(scores, d.shortlist.size, s.rare.recent)
 		}
 		visit(scores)
 		d.beam.Force(&d.pass, depth, text[depth+1])
@@ -68,7 +65,9 @@ func (d *Drafter) scoreSelected(scores []float32, hidden backend.Tensor, text []
 		return err
 	}
 	for row := range hidden.Rows {
-		keepOnly(scores, 0, nil)
+		for i := range scores {
+			scores[i] = float32(math.Inf(-1))
+		}
 		tokens, logProbs := d.selected(row, 0)
 		for i, token := range tokens {
 			scores[token] = logProbs[i]
@@ -76,20 +75,6 @@ func (d *Drafter) scoreSelected(scores []float32, hidden backend.Tensor, text []
 		visit(scores)
 	}
 	return nil
-}
-
-// keepOnly rules out all but the first tokens and some rare ones.
-func keepOnly(scores []float32, common int, rare []int32) {
-	kept := make([]float32, len(rare))
-	for i, token := range rare {
-		kept[i] = scores[token]
-	}
-	for i := common; i < len(scores); i++ {
-		scores[i] = float32(math.Inf(-1))
-	}
-	for i, token := range rare {
-		scores[token] = kept[i]
-	}
 }
 
 // shortlisted is the most tokens that a guess is chosen among, or 0 for all.

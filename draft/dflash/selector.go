@@ -79,7 +79,7 @@ func (d *Drafter) growSelected(hidden backend.Tensor) error {
 	}
 	s := &d.selection
 	for i, j := range d.jobs {
-		j.Depth, s.choices = j.depth, s.choices[:0]
+		j.Depth, s.choices = d.depth(j.Request), s.choices[:0]
 		s.grower.Grow(j.Request, func(parent lattice.Choice, _, depth int) []lattice.Choice {
 			first := len(s.choices)
 			tokens, scores := d.selected(i*hidden.Rows/len(d.jobs)+depth, parent.Next)

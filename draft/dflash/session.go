@@ -119,7 +119,7 @@ func (s *session) Fork(n int) (draft.Session, error) {
 }
 
 func (s *session) Bytes() int {
-	bytes := s.sink.bytes() + backend.ElementBytes*len(s.rare.rows)
+	bytes := s.sink.bytes() + backend.ElementBytes*(len(s.rare.head.rows)+len(s.rare.bias.rows))
 	for _, pg := range s.table.Pages() {
 		bytes += pg.bytes()
 	}

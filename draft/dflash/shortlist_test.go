@@ -66,3 +66,63 @@ func TestATextOfRareTokensGetsTheWholeHead(t *testing.T) {
 	contract.Propose(t, d, text.Request(text.Session(t, d, 40), 40))
 	assert.Len(t, r.spy.logits, 4*vocabulary)
 }
+
+// The drafters with a bias score each parent's children anew. Each request has other rare tokens, and one has too many.
+func TestABiasKeepsToTheShortlistOfEachRequest(t *testing.T) {
+	for _, name := range []string{"deepspec-dspark", "specforge-dspark", "specforge-domino"} {
+		r := newRig(t, models.BF16)
+		d := r.drafter(name, dflash.Options{})
+		whole, err := r.load("testdata/"+name, outside{Target: r.model, Head: r.model}, dflash.Options{})
+		require.NoError(t, err)
+		const n = 400
+		var texts []contract.Text
+		var requests []draft.Request
+		for i, every := range []int{10, 1, 12} {
+			text := contract.RandomText(t, uint64(3*i), n+1, d.Info().Layers, hidden)
+			for at := 0; at <= n; at += every {
+				text.Tokens[at] = int32(commonTokens + (70*i+at/every)%(vocabulary-commonTokens))
+			}
+			request := text.Request(text.Session(t, d, n), n)
+			request.Guesses, request.Depth, request.Branch = 40, 2+i, true
+			texts, requests = append(texts, text), append(requests, request)
+		}
+		require.NoError(t, d.Propose(t.Context(), requests))
+
+		rareBelowTheAnchor := 0
+		for i, text := range texts {
+			alone := requests[i]
+			alone.Tree = &draft.Tree{}
+			nodes := requests[i].Tree.Nodes
+			assert.Equal(t, contract.Propose(t, d, alone), nodes, name)
+			listed := func(token int32) bool { return i == 1 || token < commonTokens || slices.Contains(text.Tokens, token) }
+			for place, node := range nodes {
+				require.True(t, listed(node.Token), name)
+				path := []int32{node.Token}
+				for parent := node.Parent; parent != draft.Anchor; parent = nodes[parent].Parent {
+					path = slices.Insert(path, 0, nodes[parent].Token)
+				}
+				if node.Token >= commonTokens && len(path) > 1 && i != 1 {
+					rareBelowTheAnchor++
+				}
+				path = slices.Insert(path, 0, text.Tokens[n])
+				got, want := lastScores(t, requests[i].Session, path), lastScores(t, text.Session(t, whole, n), path)
+				if slices.IndexFunc(nodes, func(n draft.Node) bool { return n.Parent == node.Parent }) == place {
+					assert.InDelta(t, slices.Max(got), got[node.Token], 1e-3, name)
+				}
+				for token := range int32(vocabulary) {
+					if listed(token) {
+						require.InDelta(t, want[token], got[token], 0.05, name)
+					} else {
+						require.True(t, math.IsInf(float64(got[token]), -1), name)
+					}
+				}
+			}
+		}
+		assert.Greater(t, rareBelowTheAnchor, 3, name)
+	}
+}
+
+func lastScores(t *testing.T, session draft.Session, text []int32) (last []float32) {
+	require.NoError(t, session.(draft.Scorer).Score(t.Context(), text, func(scores []float32) { last = slices.Clone(scores) }))
+	return last
+}

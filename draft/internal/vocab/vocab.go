@@ -188,7 +188,8 @@ func (v *Tables) Spread(p *layers.Pass, scores []float32, logits backend.Tensor)
 	}
 	values, err := p.Read(logits)
 	for id, value := range values {
-		scores[v.Token(int32(id))] = value
+		token := v.Token(int32(id))
+		scores[token] = max(scores[token], value) // An unused column may name a token again.
 	}
 	return err
 }
