@@ -137,7 +137,7 @@ def save_drafter(drafter: Drafter, target: Target, folder: Path) -> None:
     tensors["fc.weight"] = tensors["fc.weight"] * tensors.pop("feature_scale")
     if drafter.shape.next_token or drafter.tables is not target.tables:  # DeepSpec never borrows the target's.
         tensors |= drafter.tables.tensors(tie=drafter.adapted is not None)
-    stored = {name: tensor.bfloat16().cpu() for name, tensor in tensors.items()}
+    stored = {name: tensor.to("cpu", torch.bfloat16, copy=True) for name, tensor in tensors.items()}
     config = json.dumps(write_config(drafter, target), indent=2)
     replace_file(folder / "config.json", lambda path: path.write_text(config + "\n"))
     # save_file would make the weights unreadable to other users, such as a server's.
