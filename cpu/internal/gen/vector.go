@@ -130,67 +130,6 @@ func (g *generator) reduction(member, signature string, o op, start float64, ste
 	})
 }
 
-// exponential replaces v, which must be within ±87, with its exponential: 2ⁿ·2ʳ for a whole n and |r| ≤ ½.
-// It spoils registers 8 to 11.
-func (g *generator) exponential(v vec) {
-	const whole, n, sum, term vec = 8, 9, 10, 11
-	const rounder = panel.Magic + 127 // leaves n, with the exponent's bias, in the low bits
-	g.float(term, math.Log2E)
-	g.float(whole, rounder)
-	g.do(addProduct, whole, v, term)
-	g.float(n, rounder)
-	g.do(sub, n, n, whole)
-	g.timesPlus(v, term, n)
-	// A minimax polynomial for 2ʳ, exact at 0.
-	g.float(sum, 0.0013264727)
-	for _, coefficient := range []float64{0.009671513, 0.055507336, 0.24022242, 0.693147, 1} {
-		g.float(term, coefficient)
-		g.timesPlus(sum, v, term)
-	}
-	g.shift(whole, whole, 23)
-	g.do(mul, v, sum, whole)
-}
-
-// bound applies o to a constant and v, in the order that keeps a NaN.
-func (g *generator) bound(o op, v vec, limit float64) {
-	const spare vec = 8
-	g.float(spare, limit)
-	g.do(o, v, spare, v)
-}
-
-// gate sets x to x·sigmoid(y), and spoils y.
-func (g *generator) gate(x, y vec) {
-	g.bound(mul, y, -1)
-	g.bound(maximum, y, panel.ExpFloor)
-	g.bound(minimum, y, -panel.ExpFloor)
-	g.exponential(y)
-	g.bound(add, y, 1)
-	g.do(div, x, x, y)
-}
-
-func (g *generator) exp() {
-	const v, top, scale, sum vec = 0, 1, 2, 3
-	g.function("Exp", "(dst []float32, x []float32, top float32, scale float32) float32", func() {
-		slices := g.slices("dst", "x")
-		g.floatArgument(top, "top")
-		g.floatArgument(scale, "scale")
-		g.do(xor, sum, sum, sum)
-		step := func(e element) {
-			g.load(e, v, at(r2, 0))
-			g.do(sub, v, v, top)
-			g.do(mul, v, v, scale)
-			g.bound(maximum, v, panel.ExpFloor)
-			g.exponential(v)
-			g.store(e, at(r1, 0), v)
-			g.do(add, sum, sum, v)
-		}
-		g.walk(slices, g.lanes(), func() { step(word) })
-		g.fold(add, v, sum)
-		g.walk(slices, 1, func() { step(single) })
-		g.floatResult(sum, "ret")
-	})
-}
-
 func (g *generator) activate() {
 	const gate, up, slope, cubic, limit, shift, floor, argument vec = 0, 1, 2, 3, 4, 5, 6, 7
 	const parameters = "(dst []float32, x []float32, y []float32, slope float32, cubic float32, limit float32, shift float32)"

@@ -1147,45 +1147,45 @@ L1:
 	FMOVQ 32(R14), F8
 	WORD $0x4ea1f501 /* fmin v1, v8, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
-	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcc28 /* fmla v8, v1, v11 */
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	WORD $0x4e28cc29 /* fmla v9, v1, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F10
+	WORD $0x4ea9d54a /* fsub v10, v10, v9 */
 	VMOV V1.B16, V31.B16
-	VMOV V9.B16, V1.B16
-	WORD $0x4e2bcfe1 /* fmla v1, v31, v11 */
+	VMOV V10.B16, V1.B16
+	WORD $0x4e28cfe1 /* fmla v1, v31, v8 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 80(R14), F10
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 96(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
+	FMOVQ 112(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
+	FMOVQ 128(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
+	FMOVQ 144(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
+	FMOVQ 160(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd41 /* fmul v1, v10, v8 */
+	VSHL $23, V9.S4, V9.S4
+	WORD $0x6e29dd41 /* fmul v1, v10, v9 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F8
 	WORD $0x4e21d501 /* fadd v1, v8, v1 */
@@ -1215,45 +1215,45 @@ L3:
 	FMOVQ 32(R14), F8
 	WORD $0x4ea1f501 /* fmin v1, v8, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
-	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcc28 /* fmla v8, v1, v11 */
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	WORD $0x4e28cc29 /* fmla v9, v1, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F10
+	WORD $0x4ea9d54a /* fsub v10, v10, v9 */
 	VMOV V1.B16, V31.B16
-	VMOV V9.B16, V1.B16
-	WORD $0x4e2bcfe1 /* fmla v1, v31, v11 */
+	VMOV V10.B16, V1.B16
+	WORD $0x4e28cfe1 /* fmla v1, v31, v8 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 80(R14), F10
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 96(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
+	FMOVQ 112(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
+	FMOVQ 128(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
+	FMOVQ 144(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
+	FMOVQ 160(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd41 /* fmul v1, v10, v8 */
+	VSHL $23, V9.S4, V9.S4
+	WORD $0x6e29dd41 /* fmul v1, v10, v9 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F8
 	WORD $0x4e21d501 /* fadd v1, v8, v1 */
@@ -1292,45 +1292,45 @@ L1:
 	FMOVQ 32(R14), F8
 	WORD $0x4ea1f501 /* fmin v1, v8, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
-	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcc28 /* fmla v8, v1, v11 */
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	WORD $0x4e28cc29 /* fmla v9, v1, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F10
+	WORD $0x4ea9d54a /* fsub v10, v10, v9 */
 	VMOV V1.B16, V31.B16
-	VMOV V9.B16, V1.B16
-	WORD $0x4e2bcfe1 /* fmla v1, v31, v11 */
+	VMOV V10.B16, V1.B16
+	WORD $0x4e28cfe1 /* fmla v1, v31, v8 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 80(R14), F10
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 96(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
+	FMOVQ 112(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
+	FMOVQ 128(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
+	FMOVQ 144(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
+	FMOVQ 160(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd41 /* fmul v1, v10, v8 */
+	VSHL $23, V9.S4, V9.S4
+	WORD $0x6e29dd41 /* fmul v1, v10, v9 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F8
 	WORD $0x4e21d501 /* fadd v1, v8, v1 */
@@ -1361,45 +1361,45 @@ L3:
 	FMOVQ 32(R14), F8
 	WORD $0x4ea1f501 /* fmin v1, v8, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
-	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcc28 /* fmla v8, v1, v11 */
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	WORD $0x4e28cc29 /* fmla v9, v1, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F10
+	WORD $0x4ea9d54a /* fsub v10, v10, v9 */
 	VMOV V1.B16, V31.B16
-	VMOV V9.B16, V1.B16
-	WORD $0x4e2bcfe1 /* fmla v1, v31, v11 */
+	VMOV V10.B16, V1.B16
+	WORD $0x4e28cfe1 /* fmla v1, v31, v8 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 80(R14), F10
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 96(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
+	FMOVQ 112(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
+	FMOVQ 128(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
+	FMOVQ 144(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
+	FMOVQ 160(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd41 /* fmul v1, v10, v8 */
+	VSHL $23, V9.S4, V9.S4
+	WORD $0x6e29dd41 /* fmul v1, v10, v9 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F8
 	WORD $0x4e21d501 /* fadd v1, v8, v1 */
@@ -1548,131 +1548,260 @@ TEXT ·expNEON(SB), NOSPLIT, $0-60
 	MOVD x_len+32(FP), R1
 	MOVD dst_base+0(FP), R2
 	MOVD x_base+24(FP), R3
-	FMOVS top+48(FP), F1
+	FMOVS top+48(FP), F0
+	VDUP V0.S[0], V0.S4
+	FMOVS scale+52(FP), F1
 	VDUP V1.S[0], V1.S4
-	FMOVS scale+52(FP), F2
-	VDUP V2.S[0], V2.S4
-	WORD $0x6e231c63 /* eor v3, v3, v3 */
-	CMP $4, R1
+	WORD $0x6e221c42 /* eor v2, v2, v2 */
+	CMP $12, R1
 	BLT L2
 L1:
-	FMOVQ 0(R3), F0
-	WORD $0x4ea1d400 /* fsub v0, v0, v1 */
-	WORD $0x6e22dc00 /* fmul v0, v0, v2 */
+	FMOVQ 0(R3), F3
+	WORD $0x4ea0d463 /* fsub v3, v3, v0 */
+	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 16(R14), F8
-	WORD $0x4e20f500 /* fmax v0, v8, v0 */
+	WORD $0x4e23f503 /* fmax v3, v8, v3 */
+	FMOVQ 16(R3), F6
+	WORD $0x4ea0d4c6 /* fsub v6, v6, v0 */
+	WORD $0x6e21dcc6 /* fmul v6, v6, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
+	FMOVQ 16(R14), F8
+	WORD $0x4e26f506 /* fmax v6, v8, v6 */
+	FMOVQ 32(R3), F10
+	WORD $0x4ea0d54a /* fsub v10, v10, v0 */
+	WORD $0x6e21dd4a /* fmul v10, v10, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcc08 /* fmla v8, v0, v11 */
+	FMOVQ 16(R14), F8
+	WORD $0x4e2af50a /* fmax v10, v8, v10 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 48(R14), F8
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F4
+	WORD $0x4e28cc64 /* fmla v4, v3, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F7
+	WORD $0x4e28ccc7 /* fmla v7, v6, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F11
+	WORD $0x4e28cd4b /* fmla v11, v10, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F5
+	WORD $0x4ea4d4a5 /* fsub v5, v5, v4 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
-	VMOV V0.B16, V31.B16
-	VMOV V9.B16, V0.B16
-	WORD $0x4e2bcfe0 /* fmla v0, v31, v11 */
+	WORD $0x4ea7d529 /* fsub v9, v9, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 80(R14), F10
+	FMOVQ 64(R14), F12
+	WORD $0x4eabd58c /* fsub v12, v12, v11 */
+	VMOV V3.B16, V31.B16
+	VMOV V5.B16, V3.B16
+	WORD $0x4e28cfe3 /* fmla v3, v31, v8 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 80(R14), F5
+	VMOV V6.B16, V31.B16
+	VMOV V9.B16, V6.B16
+	WORD $0x4e28cfe6 /* fmla v6, v31, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 80(R14), F9
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
+	VMOV V12.B16, V10.B16
+	WORD $0x4e28cfea /* fmla v10, v31, v8 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
-	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
+	FMOVQ 80(R14), F12
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
-	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
+	FMOVQ 96(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	VMOV V9.B16, V31.B16
+	VMOV V8.B16, V9.B16
+	WORD $0x4e26cfe9 /* fmla v9, v31, v6 */
+	VMOV V12.B16, V31.B16
+	VMOV V8.B16, V12.B16
+	WORD $0x4e2acfec /* fmla v12, v31, v10 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
-	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
+	FMOVQ 112(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	VMOV V9.B16, V31.B16
+	VMOV V8.B16, V9.B16
+	WORD $0x4e26cfe9 /* fmla v9, v31, v6 */
+	VMOV V12.B16, V31.B16
+	VMOV V8.B16, V12.B16
+	WORD $0x4e2acfec /* fmla v12, v31, v10 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
-	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd40 /* fmul v0, v10, v8 */
-	FMOVQ F0, 0(R2)
-	WORD $0x4e20d463 /* fadd v3, v3, v0 */
+	FMOVQ 128(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	VMOV V9.B16, V31.B16
+	VMOV V8.B16, V9.B16
+	WORD $0x4e26cfe9 /* fmla v9, v31, v6 */
+	VMOV V12.B16, V31.B16
+	VMOV V8.B16, V12.B16
+	WORD $0x4e2acfec /* fmla v12, v31, v10 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 144(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	VMOV V9.B16, V31.B16
+	VMOV V8.B16, V9.B16
+	WORD $0x4e26cfe9 /* fmla v9, v31, v6 */
+	VMOV V12.B16, V31.B16
+	VMOV V8.B16, V12.B16
+	WORD $0x4e2acfec /* fmla v12, v31, v10 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	VMOV V9.B16, V31.B16
+	VMOV V8.B16, V9.B16
+	WORD $0x4e26cfe9 /* fmla v9, v31, v6 */
+	VMOV V12.B16, V31.B16
+	VMOV V8.B16, V12.B16
+	WORD $0x4e2acfec /* fmla v12, v31, v10 */
+	VSHL $23, V4.S4, V4.S4
+	WORD $0x6e24dca3 /* fmul v3, v5, v4 */
+	VSHL $23, V7.S4, V7.S4
+	WORD $0x6e27dd26 /* fmul v6, v9, v7 */
+	VSHL $23, V11.S4, V11.S4
+	WORD $0x6e2bdd8a /* fmul v10, v12, v11 */
+	FMOVQ F3, 0(R2)
+	WORD $0x4e23d442 /* fadd v2, v2, v3 */
+	FMOVQ F6, 16(R2)
+	WORD $0x4e26d442 /* fadd v2, v2, v6 */
+	FMOVQ F10, 32(R2)
+	WORD $0x4e2ad442 /* fadd v2, v2, v10 */
+	ADD $48, R2, R2
+	ADD $48, R3, R3
+	ADD $-12, R1, R1
+	CMP $12, R1
+	BGE L1
+L2:
+	CMP $4, R1
+	BLT L4
+L3:
+	FMOVQ 0(R3), F3
+	WORD $0x4ea0d463 /* fsub v3, v3, v0 */
+	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 16(R14), F8
+	WORD $0x4e23f503 /* fmax v3, v8, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 48(R14), F8
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F4
+	WORD $0x4e28cc64 /* fmla v4, v3, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F5
+	WORD $0x4ea4d4a5 /* fsub v5, v5, v4 */
+	VMOV V3.B16, V31.B16
+	VMOV V5.B16, V3.B16
+	WORD $0x4e28cfe3 /* fmla v3, v31, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 80(R14), F5
+	MOVD $constants<>(SB), R14
+	FMOVQ 96(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 112(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 128(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 144(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 160(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	VSHL $23, V4.S4, V4.S4
+	WORD $0x6e24dca3 /* fmul v3, v5, v4 */
+	FMOVQ F3, 0(R2)
+	WORD $0x4e23d442 /* fadd v2, v2, v3 */
 	ADD $16, R2, R2
 	ADD $16, R3, R3
 	ADD $-4, R1, R1
 	CMP $4, R1
-	BGE L1
-L2:
-	VEXT $8, V3.B16, V3.B16, V0.B16
-	WORD $0x4e20d463 /* fadd v3, v3, v0 */
-	VREV64 V3.S4, V0.S4
-	WORD $0x4e20d463 /* fadd v3, v3, v0 */
+	BGE L3
+L4:
+	VEXT $8, V2.B16, V2.B16, V8.B16
+	WORD $0x4e28d442 /* fadd v2, v2, v8 */
+	VREV64 V2.S4, V8.S4
+	WORD $0x4e28d442 /* fadd v2, v2, v8 */
 	CMP $1, R1
-	BLT L4
-L3:
-	FMOVS 0(R3), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4ea1d400 /* fsub v0, v0, v1 */
-	WORD $0x6e22dc00 /* fmul v0, v0, v2 */
+	BLT L6
+L5:
+	FMOVS 0(R3), F3
+	VDUP V3.S[0], V3.S4
+	WORD $0x4ea0d463 /* fsub v3, v3, v0 */
+	WORD $0x6e21dc63 /* fmul v3, v3, v1 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 16(R14), F8
-	WORD $0x4e20f500 /* fmax v0, v8, v0 */
+	WORD $0x4e23f503 /* fmax v3, v8, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcc08 /* fmla v8, v0, v11 */
+	FMOVQ 64(R14), F4
+	WORD $0x4e28cc64 /* fmla v4, v3, v8 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
-	VMOV V0.B16, V31.B16
-	VMOV V9.B16, V0.B16
-	WORD $0x4e2bcfe0 /* fmla v0, v31, v11 */
+	FMOVQ 64(R14), F5
+	WORD $0x4ea4d4a5 /* fsub v5, v5, v4 */
+	VMOV V3.B16, V31.B16
+	VMOV V5.B16, V3.B16
+	WORD $0x4e28cfe3 /* fmla v3, v31, v8 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 80(R14), F10
+	FMOVQ 80(R14), F5
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
-	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
+	FMOVQ 96(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
-	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
+	FMOVQ 112(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
-	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
+	FMOVQ 128(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
-	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
+	FMOVQ 144(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
-	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
-	WORD $0x4e20cfea /* fmla v10, v31, v0 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd40 /* fmul v0, v10, v8 */
-	FMOVS F0, 0(R2)
-	WORD $0x4e20d463 /* fadd v3, v3, v0 */
+	FMOVQ 160(R14), F8
+	VMOV V5.B16, V31.B16
+	VMOV V8.B16, V5.B16
+	WORD $0x4e23cfe5 /* fmla v5, v31, v3 */
+	VSHL $23, V4.S4, V4.S4
+	WORD $0x6e24dca3 /* fmul v3, v5, v4 */
+	FMOVS F3, 0(R2)
+	WORD $0x4e23d442 /* fadd v2, v2, v3 */
 	ADD $4, R2, R2
 	ADD $4, R3, R3
 	ADD $-1, R1, R1
 	CMP $1, R1
-	BGE L3
-L4:
-	FMOVS F3, ret+56(FP)
+	BGE L5
+L6:
+	FMOVS F2, ret+56(FP)
 	RET
 
 // func activateNEON(dst []float32, x []float32, y []float32, slope float32, cubic float32, limit float32, shift float32)
@@ -1715,45 +1844,45 @@ L1:
 	FMOVQ 32(R14), F8
 	WORD $0x4ea7f507 /* fmin v7, v8, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
-	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcce8 /* fmla v8, v7, v11 */
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	WORD $0x4e28cce9 /* fmla v9, v7, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F10
+	WORD $0x4ea9d54a /* fsub v10, v10, v9 */
 	VMOV V7.B16, V31.B16
-	VMOV V9.B16, V7.B16
-	WORD $0x4e2bcfe7 /* fmla v7, v31, v11 */
+	VMOV V10.B16, V7.B16
+	WORD $0x4e28cfe7 /* fmla v7, v31, v8 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 80(R14), F10
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 96(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e27cfea /* fmla v10, v31, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
+	FMOVQ 112(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e27cfea /* fmla v10, v31, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
+	FMOVQ 128(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e27cfea /* fmla v10, v31, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
+	FMOVQ 144(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e27cfea /* fmla v10, v31, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
+	FMOVQ 160(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e27cfea /* fmla v10, v31, v7 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd47 /* fmul v7, v10, v8 */
+	VSHL $23, V9.S4, V9.S4
+	WORD $0x6e29dd47 /* fmul v7, v10, v9 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F8
 	WORD $0x4e27d507 /* fadd v7, v8, v7 */
@@ -1793,45 +1922,45 @@ L3:
 	FMOVQ 32(R14), F8
 	WORD $0x4ea7f507 /* fmin v7, v8, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
-	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcce8 /* fmla v8, v7, v11 */
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	WORD $0x4e28cce9 /* fmla v9, v7, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F10
+	WORD $0x4ea9d54a /* fsub v10, v10, v9 */
 	VMOV V7.B16, V31.B16
-	VMOV V9.B16, V7.B16
-	WORD $0x4e2bcfe7 /* fmla v7, v31, v11 */
+	VMOV V10.B16, V7.B16
+	WORD $0x4e28cfe7 /* fmla v7, v31, v8 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 80(R14), F10
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 96(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e27cfea /* fmla v10, v31, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
+	FMOVQ 112(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e27cfea /* fmla v10, v31, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
+	FMOVQ 128(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e27cfea /* fmla v10, v31, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
+	FMOVQ 144(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e27cfea /* fmla v10, v31, v7 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
+	FMOVQ 160(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e27cfea /* fmla v10, v31, v7 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd47 /* fmul v7, v10, v8 */
+	VSHL $23, V9.S4, V9.S4
+	WORD $0x6e29dd47 /* fmul v7, v10, v9 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F8
 	WORD $0x4e27d507 /* fadd v7, v8, v7 */
@@ -2074,45 +2203,45 @@ L1:
 	FMOVQ 32(R14), F8
 	WORD $0x4ea1f501 /* fmin v1, v8, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
-	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcc28 /* fmla v8, v1, v11 */
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	WORD $0x4e28cc29 /* fmla v9, v1, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F10
+	WORD $0x4ea9d54a /* fsub v10, v10, v9 */
 	VMOV V1.B16, V31.B16
-	VMOV V9.B16, V1.B16
-	WORD $0x4e2bcfe1 /* fmla v1, v31, v11 */
+	VMOV V10.B16, V1.B16
+	WORD $0x4e28cfe1 /* fmla v1, v31, v8 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 80(R14), F10
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 96(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
+	FMOVQ 112(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
+	FMOVQ 128(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
+	FMOVQ 144(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
+	FMOVQ 160(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd41 /* fmul v1, v10, v8 */
+	VSHL $23, V9.S4, V9.S4
+	WORD $0x6e29dd41 /* fmul v1, v10, v9 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F8
 	WORD $0x4e21d501 /* fadd v1, v8, v1 */
@@ -2132,45 +2261,45 @@ L1:
 	FMOVQ 32(R14), F8
 	WORD $0x4ea1f501 /* fmin v1, v8, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
-	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcc28 /* fmla v8, v1, v11 */
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	WORD $0x4e28cc29 /* fmla v9, v1, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F10
+	WORD $0x4ea9d54a /* fsub v10, v10, v9 */
 	VMOV V1.B16, V31.B16
-	VMOV V9.B16, V1.B16
-	WORD $0x4e2bcfe1 /* fmla v1, v31, v11 */
+	VMOV V10.B16, V1.B16
+	WORD $0x4e28cfe1 /* fmla v1, v31, v8 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 80(R14), F10
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 96(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
+	FMOVQ 112(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
+	FMOVQ 128(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
+	FMOVQ 144(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
+	FMOVQ 160(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd41 /* fmul v1, v10, v8 */
+	VSHL $23, V9.S4, V9.S4
+	WORD $0x6e29dd41 /* fmul v1, v10, v9 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F8
 	WORD $0x4e21d501 /* fadd v1, v8, v1 */
@@ -2190,45 +2319,45 @@ L1:
 	FMOVQ 32(R14), F8
 	WORD $0x4ea1f501 /* fmin v1, v8, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
-	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcc28 /* fmla v8, v1, v11 */
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	WORD $0x4e28cc29 /* fmla v9, v1, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F10
+	WORD $0x4ea9d54a /* fsub v10, v10, v9 */
 	VMOV V1.B16, V31.B16
-	VMOV V9.B16, V1.B16
-	WORD $0x4e2bcfe1 /* fmla v1, v31, v11 */
+	VMOV V10.B16, V1.B16
+	WORD $0x4e28cfe1 /* fmla v1, v31, v8 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 80(R14), F10
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 96(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
+	FMOVQ 112(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
+	FMOVQ 128(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
+	FMOVQ 144(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
+	FMOVQ 160(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd41 /* fmul v1, v10, v8 */
+	VSHL $23, V9.S4, V9.S4
+	WORD $0x6e29dd41 /* fmul v1, v10, v9 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F8
 	WORD $0x4e21d501 /* fadd v1, v8, v1 */
@@ -2248,45 +2377,45 @@ L1:
 	FMOVQ 32(R14), F8
 	WORD $0x4ea1f501 /* fmin v1, v8, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 48(R14), F11
-	MOVD $constants<>(SB), R14
-	FMOVQ 64(R14), F8
-	WORD $0x4e2bcc28 /* fmla v8, v1, v11 */
+	FMOVQ 48(R14), F8
 	MOVD $constants<>(SB), R14
 	FMOVQ 64(R14), F9
-	WORD $0x4ea8d529 /* fsub v9, v9, v8 */
+	WORD $0x4e28cc29 /* fmla v9, v1, v8 */
+	MOVD $constants<>(SB), R14
+	FMOVQ 64(R14), F10
+	WORD $0x4ea9d54a /* fsub v10, v10, v9 */
 	VMOV V1.B16, V31.B16
-	VMOV V9.B16, V1.B16
-	WORD $0x4e2bcfe1 /* fmla v1, v31, v11 */
+	VMOV V10.B16, V1.B16
+	WORD $0x4e28cfe1 /* fmla v1, v31, v8 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 80(R14), F10
 	MOVD $constants<>(SB), R14
-	FMOVQ 96(R14), F11
+	FMOVQ 96(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 112(R14), F11
+	FMOVQ 112(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 128(R14), F11
+	FMOVQ 128(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 144(R14), F11
+	FMOVQ 144(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
 	MOVD $constants<>(SB), R14
-	FMOVQ 160(R14), F11
+	FMOVQ 160(R14), F8
 	VMOV V10.B16, V31.B16
-	VMOV V11.B16, V10.B16
+	VMOV V8.B16, V10.B16
 	WORD $0x4e21cfea /* fmla v10, v31, v1 */
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd41 /* fmul v1, v10, v8 */
+	VSHL $23, V9.S4, V9.S4
+	WORD $0x6e29dd41 /* fmul v1, v10, v9 */
 	MOVD $constants<>(SB), R14
 	FMOVQ 160(R14), F8
 	WORD $0x4e21d501 /* fadd v1, v8, v1 */
