@@ -77,9 +77,33 @@ func (p *Pool) Run(job Job, tasks, threads int) {
 		dealt := min(tasks-first, math.MaxUint16)
 		p.job, p.first = job, first
 		p.start(dealt, min(n, dealt))
-		p.work(0)
-		p.threads[0].await(p.finished)
+		p.lead()
 	}
+}
+
+// lead is the caller's share of a deal. The deal ends even if a task panics, since the caller may recover, free the
+// job's memory and start another.
+func (p *Pool) lead() {
+	held := 0
+	defer func() {
+		if held > 0 {
+			p.abandon(held)
+		}
+		p.threads[0].await(p.finished)
+	}()
+	p.work(0, &held)
+}
+
+// abandon reports the caller's tasks as done, with all that nobody has taken.
+func (p *Pool) abandon(held int) {
+	deal := p.deal.Load()
+	_, _, threads := unpack(deal)
+	for owner := range threads {
+		for _, n := p.take(deal, owner, false); n > 0; _, n = p.take(deal, owner, false) {
+			held += n
+		}
+	}
+	p.threads[0].done.Add(uint64(held))
 }
 
 func (p *Pool) start(tasks, threads int) {
@@ -121,24 +145,26 @@ func (p *Pool) serve(id int) {
 		return next != deal && id < threads || p.closed.Load()
 	}
 	for p.threads[id].await(dealtIn); !p.closed.Load(); p.threads[id].await(dealtIn) {
-		deal = p.work(id)
+		deal = p.work(id, new(int))
 	}
 }
 
 // work reads p.job only while it holds a task, and until it has reported that task no other job can start.
-func (p *Pool) work(id int) (deal uint64) {
+// It keeps in held how many it has taken and not reported.
+func (p *Pool) work(id int, held *int) (deal uint64) {
 	deal = p.deal.Load()
 	_, _, threads := unpack(deal)
 	for i := range threads {
-		owner, done := (id+i)%threads, 0
+		owner := (id + i) % threads
 		for first, n := p.take(deal, owner, owner == id); n > 0; first, n = p.take(deal, owner, owner == id) {
+			*held += n
 			for task := range n {
 				p.job.Do(p.first+first+task, id)
 			}
-			done += n
 		}
-		if done > 0 {
-			p.threads[id].done.Add(uint64(done))
+		if *held > 0 {
+			p.threads[id].done.Add(uint64(*held))
+			*held = 0
 			p.threads[0].wake()
 		}
 	}

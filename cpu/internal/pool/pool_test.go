@@ -83,6 +83,35 @@ func TestAnAbsentThreadHoldsNothingUp(t *testing.T) {
 	require.Equal(t, 10, done)
 }
 
+// An Engine recovers from a panic in a round, frees the round's memory, and goes on with the same device.
+func TestAPanicInTheCallersTaskEndsItsJob(t *testing.T) {
+	absent, present := &Pool{threads: make([]thread, 3)}, New(2)
+	defer present.Close()
+	require.PanicsWithValue(t, "fault", func() { absent.Run(jobFunc(func(int, int) { panic("fault") }), 30, 3) })
+	require.True(t, absent.finished())
+
+	begun, ended := make(chan struct{}), false
+	require.PanicsWithValue(t, "fault", func() {
+		present.Run(jobFunc(func(_, thread int) {
+			if thread == 0 {
+				<-begun
+				panic("fault")
+			}
+			if !ended {
+				close(begun)
+				ended = assert.Eventually(t, present.threads[0].asleep.Load, time.Minute, time.Millisecond)
+			}
+		}), 2, 2)
+	})
+	require.True(t, ended)
+
+	for _, p := range []*Pool{absent, present} {
+		counts := make([]int, 30)
+		p.Run(jobFunc(func(task, _ int) { counts[task]++ }), len(counts), 3)
+		require.Equal(t, slices.Repeat([]int{1}, len(counts)), counts)
+	}
+}
+
 // BenchmarkBarrier times a job whose threads each have a microsecond of work.
 func BenchmarkBarrier(b *testing.B) {
 	threads := runtime.GOMAXPROCS(0)
