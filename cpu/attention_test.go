@@ -83,6 +83,19 @@ func TestIntegerAttentionIsClose(t *testing.T) {
 	}
 }
 
+// The worst case for int16 weights is a chunk in which all but one fall just short of half a level, and their values agree.
+func TestRoundingLosesUnderAHundredthOfAChunk(t *testing.T) {
+	const n = 512 * headDim
+	for _, gap := range []float32{10, 11, 11.1, 12} {
+		q, k, v := make([]float32, headDim), make([]float32, n), slices.Repeat([]float32{1}, n)
+		q[0], k[0] = 8, gap
+		for _, isa := range cpu.ISAs() {
+			got := attend(t, cpu.Options{ISA: isa}, false, q, k, v)
+			require.Less(t, relativeError(got, exactAttention(q, k, v)), 8e-3, "%g, %s", gap, isa)
+		}
+	}
+}
+
 func TestSplittingTheContextChangesNoBit(t *testing.T) {
 	const n = 2050 * headDim
 	q, k, v := noise(5*headDim), noise(n), noise(n + 1)[1:]
