@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +15,12 @@ from torch import Tensor
 
 from . import InputError
 from .drafter import Drafter, Shape
-from .formats import read_origin, read_shape, write_config
+from .formats import read_origin, read_shape, unknown_keys, write_config
 from .settings import BLOCK, LAYERS, RANK, Settings
 from .tables import EMBEDDING, HEAD, Tables, resized
 from .target import Target, check_folder, one_line
 
+_MASK_FILE = "mask_embedding.pt"
 _BY_TOKEN = {EMBEDDING, HEAD, "markov_head.markov_w1.weight", "markov_head.markov_w2.weight"}
 
 
@@ -42,7 +44,10 @@ def starting_drafter(settings: Settings, target: Target) -> Drafter:
     else:
         drafter = new_drafter(target, settings.layers or LAYERS, settings.block or BLOCK)
     if settings.kind == "dspark" and drafter.markov_head is None:
-        return _as_dspark(drafter, settings.rank or RANK)
+        drafter = _as_dspark(drafter, settings.rank or RANK)
+    shape = drafter.shape  # Only specdec loads an adapted drafter, and it applies any mask.
+    if shape.next_token and not drafter.adapted and (any(shape.windows) or shape.causal):
+        raise InputError("DeepSpec's format for DSpark has no sliding or causal layers, and the drafter of --init does")
     return drafter
 
 
@@ -82,8 +87,6 @@ def _spare_token(target: Target) -> int:
 def _as_dspark(drafter: Drafter, rank: int) -> Drafter:
     """Gives a DFlash drafter new heads, and as many guesses as before. Its rows must learn to guess one token later."""
     shape = drafter.shape
-    if any(shape.windows) or shape.causal:
-        raise InputError("DeepSpec's format for DSpark has no sliding or causal layers, and the drafter of --init does")
     shape = replace(
         shape, block=shape.guesses, next_token=True, markov_rank=rank, confidence_inputs=shape.hidden + rank
     )
@@ -100,12 +103,17 @@ def load_drafter(name: str, target: Target) -> Drafter:
     check_folder(name)
     try:
         folder = Path(
-            name if Path(name).exists() else snapshot_download(name, allow_patterns=["config.json", "model*"])
+            name
+            if Path(name).exists()
+            else snapshot_download(name, allow_patterns=["config.json", "model*", _MASK_FILE])
         )
         config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
         shape, adapted = read_shape(config, target), read_origin(config)
         tensors = {key: value.float() for key, value in load_file(folder / "model.safetensors").items()}
-        for key in tensors.keys() & _BY_TOKEN:
+        tokens = config.get("vocab_size") or len(target.head)
+        for key in sorted(tensors.keys() & _BY_TOKEN):
+            if tensors[key].shape[:-1] != (tokens,):
+                raise ValueError(f"{key} does not have a row for each of its {tokens} tokens")
             tensors[key] = resized(tensors[key], len(target.head))
         tables = _take_tables(tensors, target, tied=adapted is not None)
         if {tables.embedding.shape[1], tables.head.shape[1]} != {shape.hidden}:
@@ -118,6 +126,10 @@ def load_drafter(name: str, target: Target) -> Drafter:
         raise InputError(f"{name}: config.json lacks {error}; give {wanted}") from None
     except (OSError, ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise InputError(f"cannot load the drafter {name}: {one_line(error)}") from None
+    if unknown := unknown_keys(config):
+        print(f"{name}: ignoring unknown keys in dflash_config: {', '.join(unknown)}", file=sys.stderr)
+    if (folder / _MASK_FILE).exists():
+        print(f"{name}: ignoring {_MASK_FILE}, and using the mask token's embedding", file=sys.stderr)
     return drafter.to(target.device)
 
 

@@ -1,24 +1,47 @@
 """A drafter's config.json: z-lab's for DFlash, and DeepSpec's if rows guess the next token, as DSpark's do."""
 
+import math
 from typing import Any
 
 from .drafter import Drafter, Shape
 from .target import Target
 
 ADAPTED = "specdec_adapted"
-_NOT_IMPLEMENTED = ("input_embedding_scale", "output_multiplier", "final_logit_softcapping", "rope_scaling")
+# The values that the trainer implements, for each key that has others.
+_IMPLEMENTED: dict[str, tuple[Any, ...]] = {
+    "input_embedding_scale": (1,),
+    "output_multiplier": (1,),
+    "final_logit_softcapping": (0,),
+    "rope_scaling": (None,),
+    "rope_type": ("default",),
+    "type": ("default",),  # This is rope_type's older name.
+    "hidden_act": ("silu", "swish"),
+    "attention_mode": ("gqa", "mha"),
+    "markov_head_type": ("vanilla",),
+    "projector_type": ("dspark",),
+}
+_CAUSAL = ("is_causal", "causal", "causal_head", "dflash_query_causal", "draft_block_causal")  # The first one counts.
+_NEOX = ("rope_is_neox_style", "is_neox_style")
+_KNOWN = {
+    *_IMPLEMENTED,
+    *_CAUSAL,
+    *_NEOX,
+    *("block_size", "mask_token_id", "target_layer_ids", "num_target_layers", "sample_from_anchor"),
+    *("use_swa", "swa_window_size", "markov_rank", "enable_confidence_head", "confidence_head_with_markov"),
+}
 _ORIGIN = ("version", "target", "target_digest", "drafter", "donor", "tokens")  # Training outdates the rest.
 
 
 def read_shape(config: dict[str, Any], target: Target) -> Shape:
     """Also reads SpecForge's DSpark, which has DeepSpec's keys inside dflash_config."""
     dspark = "DSpark" in str(config.get("architectures"))
-    own = config.get("dflash_config", {}) if dspark else config["dflash_config"]
-    config = config | (config.get("rope_parameters") or {}) | own
+    own = config.get("dflash_config") if dspark else config["dflash_config"]
+    parts = (config, config.get("rope_parameters") or {}, own or {})
+    config = {key: value for part in parts for key, value in part.items() if value is not None}
     next_token = dspark or config.get("projector_type") == "dspark"
     _check_implemented(config, next_token)
     _check_target(config, target)
-    kinds = config.get("layer_types") or ["full_attention"] * config["num_hidden_layers"]
+    windows, causal = _read_masks(config)
     rank = config["markov_rank"] if next_token else 0
     confidence_inputs = config["hidden_size"] + (rank if config.get("confidence_head_with_markov") else 0)
     return Shape(
@@ -33,12 +56,32 @@ def read_shape(config: dict[str, Any], target: Target) -> Shape:
         block=config["block_size"],
         mask_token=config["mask_token_id"],
         taps=tuple(config["target_layer_ids"]),
-        windows=tuple(config["sliding_window"] if kind == "sliding_attention" else None for kind in kinds),
-        causal=config.get("is_causal"),
+        windows=windows,
+        causal=causal,
         next_token=next_token,
         markov_rank=rank,
         confidence_inputs=confidence_inputs if config.get("enable_confidence_head") else 0,
     )
+
+
+def _read_masks(config: dict[str, Any]) -> tuple[tuple[int | None, ...], bool | None]:
+    """Each layer's window, and whether blocks are causal, by the rules of specdec's draft/dflash/mask.go."""
+    window, kinds = config.get("swa_window_size", config.get("sliding_window")), config.get("layer_types", [])
+    if unknown := set(kinds) - {"full_attention", "sliding_attention"}:
+        raise ValueError(f"layer_types has {min(unknown)}, which the trainer does not implement")
+    first = config.get("max_window_layers", 28) if config.get("use_sliding_window") else math.inf
+    slides = [kind == "sliding_attention" for kind in kinds] or [n >= first for n in range(config["num_hidden_layers"])]
+    causal = False if config.get("sliding_window_non_causal") else None
+    if config.get("use_swa") and "sliding_attention" not in kinds:
+        if not window:
+            raise ValueError("use_swa is set, but neither swa_window_size nor sliding_window is")
+        slides, causal = [True] * len(slides), False
+    windows = tuple(window if each and window else None for each in slides)
+    return windows, next((config[key] for key in _CAUSAL if key in config), causal)
+
+
+def unknown_keys(config: dict[str, Any]) -> list[str]:
+    return sorted((config.get("dflash_config") or {}).keys() - _KNOWN)
 
 
 def read_origin(config: dict[str, Any]) -> dict[str, Any] | None:
@@ -50,15 +93,11 @@ def read_origin(config: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _check_implemented(config: dict[str, Any], next_token: bool) -> None:
-    for key in _NOT_IMPLEMENTED:
-        if config.get(key) not in (None, 1):
-            raise ValueError(f"config.json sets {key}, which the trainer does not implement")
-    if config.get("rope_is_neox_style") is False:
+    for key, values in (_IMPLEMENTED | {"sample_from_anchor": (next_token,)}).items():
+        if key in config and config[key] not in values:
+            raise ValueError(f"config.json sets {key} to {config[key]}, and the trainer implements only {values[0]}")
+    if any(config.get(key) is False for key in _NEOX):
         raise ValueError("the trainer does not implement interleaved RoPE")
-    implemented = {"rope_type": "default", "markov_head_type": "vanilla", "projector_type": "dspark"}
-    for key, value in (implemented | {"sample_from_anchor": next_token}).items():
-        if config.get(key) not in (None, value):
-            raise ValueError(f"config.json sets {key} to {config[key]}, and the trainer implements only {value}")
     if config["block_size"] < 2 - next_token:
         raise ValueError("block_size leaves no room for a guess")
 
@@ -66,7 +105,8 @@ def _check_implemented(config: dict[str, Any], next_token: bool) -> None:
 def _check_target(config: dict[str, Any], target: Target) -> None:
     wanted = _target_fields(target)
     wanted["target_hidden_size" if "target_hidden_size" in config else "hidden_size"] = target.config.hidden_size
-    if ADAPTED in config:  # Adapting has compared the vocabularies, and lets them differ a little.
+    sizes = (config.get("vocab_size", 0), wanted["vocab_size"])
+    if ADAPTED in config and max(sizes) - min(sizes) <= 64 + max(sizes) // 256:  # specdec allows this much padding.
         del wanted["vocab_size"]
     for key, value in wanted.items():
         if config.get(key, value) != value:
@@ -108,8 +148,10 @@ def write_config(drafter: Drafter, target: Target) -> dict[str, Any]:
         config |= {"use_sliding_window": True, "sliding_window": window}
     if shape.causal is not None:
         config["is_causal"] = shape.causal
+    if drafter.adapted or shape.target_hidden != shape.hidden:
+        config["target_hidden_size"] = shape.target_hidden
     if drafter.adapted:
-        config |= {"target_hidden_size": shape.target_hidden, ADAPTED: drafter.adapted}
+        config[ADAPTED] = drafter.adapted
     return config
 
 
