@@ -40,10 +40,22 @@ class Chat:
         except TemplateError as error:
             raise InputError(f"the target's chat template failed: {error}") from None
 
+    @cached_property
+    def _has_system_role(self) -> bool:
+        """Some templates refuse a system message, and some leave it out."""
+        try:
+            return bool(self.tokenizer.chat_template) and _REPLY in self._render([("system", _REPLY), ("user", HOLE)])
+        except InputError:
+            return False
+
+    def _system(self, system: str | None) -> str | None:
+        return system if system is not None and self._has_system_role else None
+
     def opening(self, system: str | None) -> str:
         """All that comes before the first user turn."""
         if not self.tokenizer.chat_template:
             return self.tokenizer.decode(self.tokenizer.encode(""))
+        system = self._system(system)
         if system not in self._openings:
             turns = [("user", HOLE)] if system is None else [("system", system), ("user", HOLE)]
             self._openings[system] = self._render(turns).split(HOLE)[0]
@@ -69,16 +81,17 @@ class Chat:
         """One script for each run of prompts. A mark is always followed by the token that closes it."""
         split = []
         for prompts in conversations:
-            turns = [turn for prompt in prompts for turn in _turns(prompt, prompts[0].system)][:max_turns]
+            system = self._system(prompts[0].system)
+            turns = [turn for prompt in prompts for turn in _turns(prompt, system)][:max_turns]
             body = "".join(turn + self.to_assistant + _REPLY + self.to_user for turn in turns)
-            split.append(re.split(f"([{HOLE}{_REPLY}])", self.opening(prompts[0].system) + body))
+            split.append(re.split(f"([{HOLE}{_REPLY}])", self.opening(system) + body))
         texts = list({part for parts in split for part in parts} - _MARKS.keys())
         ids = dict(zip(texts, self.encode(texts), strict=True)) | {text: [mark] for text, mark in _MARKS.items()}
         return [_closed([ids[part] for part in parts], self.tokenizer.eos_token_id) for parts in split]
 
 
 def _turns(prompt: Prompt, system: str | None) -> list[str]:
-    """A chat has one system message, so a later prompt with another says it in its first turn."""
+    """A chat has at most one system message, so a prompt with another says it in its first turn."""
     first, *rest = prompt.wrapped()
     return [first if prompt.system in (None, system) else f"{prompt.system}\n\n{first}", *rest]
 

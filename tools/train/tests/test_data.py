@@ -1,5 +1,6 @@
 """The text that the target writes, and what is kept out of it."""
 
+import copy
 import json
 import random
 from pathlib import Path
@@ -12,7 +13,7 @@ from transformers import AutoModelForCausalLM
 from specdec_train import InputError
 from specdec_train import evaluate as evaluate_module
 from specdec_train import target as target_module
-from specdec_train.chat import ANSWER, ASK
+from specdec_train.chat import ANSWER, ASK, Chat
 from specdec_train.corpus import Corpus, overlapping
 from specdec_train.evaluate import evaluate
 from specdec_train.replay import Record, record
@@ -66,6 +67,16 @@ def test_a_template_has_a_system_message_and_turns(tmp_path: Path, target: Targe
     same, other = target.chat.scripts([[prompt, prompt], [Prompt(("Who?",)), prompt]], 4)
     assert target.chat.tokenizer.decode([token for token in same if token >= 0]).count("Be brief.") == 1
     assert "user\nBe brief.\n\nWhy?" in target.chat.tokenizer.decode([token for token in other if token >= 0])
+
+
+@pytest.mark.parametrize("on_system", ["{{ raise_exception('Roles must alternate') }}", "", None])
+def test_a_target_without_a_system_role_is_told_in_the_first_turn(target: Target, on_system: str | None) -> None:
+    """Mistral's first templates refuse the role, and the built-in prompts use it."""
+    tokenizer = copy.deepcopy(target.chat.tokenizer)
+    template = "{% for m in messages %}{% if m.role == 'system' %}X{% else %}[{{ m.content }}]{% endif %}{% endfor %}"
+    tokenizer.chat_template = None if on_system is None else template.replace("X", on_system)
+    script = Chat(tokenizer).scripts([[Prompt(("Why?",), "Be brief.")]], 1)[0]
+    assert tokenizer.decode(script[: script.index(ANSWER)]).strip("[]") == "Be brief.\n\nWhy?"
 
 
 @pytest.mark.parametrize(
