@@ -52,6 +52,7 @@ class Run:
         self.progress = self.store.progress
         self.console = Console(team, self.store.elapsed)
         self._check_shape()
+        team.copy_first(self.drafter.state_dict().values())  # Machines may differ over a new DSpark's eigenvectors.
         if settings.seeds and not self.mix.seed_share:
             self.console.say("--seeds is not used: beside --suite, it needs --seed-share")
         self._drop_long_prompts()

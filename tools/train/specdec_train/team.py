@@ -45,6 +45,12 @@ class Team:
             dist.broadcast_object_list(values)
         return values[0]
 
+    def copy_first(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrites the tensors with the first process's."""
+        if self.size > 1:
+            for tensor in tensors:
+                dist.broadcast(tensor, 0)
+
     def add_up(self, tensors: Iterable[Tensor]) -> None:
         if self.size > 1:
             for pending in [dist.all_reduce(tensor, async_op=True) for tensor in tensors]:

@@ -26,9 +26,10 @@ def weights(out: Path) -> torch.Tensor:
     return torch.cat([tensor.float().flatten() for _, tensor in sorted(load_file(out / "model.safetensors").items())])
 
 
-def train_in_two(flags: list[str], out: Path, *more: str) -> None:
+def train_in_two(flags: list[str], out: Path, *more: str, program: str | None = None) -> None:
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = ["--nproc-per-node=2", "-m", "specdec_train", "train", *flags, *more, f"--out={out}"]
+    start = ["--no-python", sys.executable, "-c", program] if program else ["-m", "specdec_train"]
+    command = ["--nproc-per-node=2", *start, "train", *flags, *more, f"--out={out}"]
     subprocess.run([*launch, *command], cwd=ROOT / "tools" / "train", check=True, timeout=600)
 
 
@@ -51,6 +52,25 @@ def test_two_processes_train_the_same_model_as_one(flags: list[str], tmp_path: P
     train_in_two(flags, tmp_path / "two", "--steps=6")
     train(flags, tmp_path / "one", "--steps", 6)
     train(flags, tmp_path / "half", "--steps", 6, "--batches", 1)
+    one, two, half = (weights(tmp_path / name) for name in ("one", "two", "half"))
+    assert (two - one).norm() < 0.02 * (half - one).norm()
+
+
+OTHER_SIGNS = """
+import os, torch
+from specdec_train.cli import main
+eigh, sign = torch.linalg.eigh, -1 if int(os.environ["RANK"]) else 1
+torch.linalg.eigh = lambda x: torch.return_types.linalg_eigh((eigh(x)[0], sign * eigh(x)[1]))
+main()
+"""
+
+
+def test_two_processes_start_from_the_same_dspark(flags: list[str], tmp_path: Path) -> None:
+    """Its Markov head starts from eigenvectors, whose signs each machine may choose."""
+    flags = [*flags, "--kind=dspark", "--rank=8", "--steps=6"]
+    train_in_two(flags, tmp_path / "two", program=OTHER_SIGNS)
+    train(flags, tmp_path / "one")
+    train(flags, tmp_path / "half", "--batches", 1)
     one, two, half = (weights(tmp_path / name) for name in ("one", "two", "half"))
     assert (two - one).norm() < 0.02 * (half - one).norm()
 
