@@ -158,4 +158,6 @@ class Drafter(nn.Module):
 
     def head(self, tokens: Tensor | slice = slice(None)) -> Tensor:
         rows = self.tables.head[tokens]
-        return rows if self.markov_head is None else torch.cat([rows, self.markov_head.markov_w2.weight[tokens]], -1)
+        if self.markov_head is None:
+            return rows
+        return torch.cat([rows, self.markov_head.markov_w2.weight[tokens].to(rows.dtype)], -1)

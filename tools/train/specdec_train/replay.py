@@ -17,7 +17,8 @@ from .suites import Prompt
 from .target import ANY_SHAPE_KERNELS, Target
 from .writer import ASK_TOKENS, Enough, write
 
-_FEATURE_VALUES = {"cuda": 1 << 30, "cpu": 1 << 25}  # Bounds the tapped states held at once.
+_VALUES = {"cuda": 1 << 30, "cpu": 1 << 25}  # Bounds the tapped states held at once, and the logits.
+_SAMPLING_COPIES = 4  # A round at a temperature holds this many sets of logits.
 _NOISY_TOKENS = 32  # specdec adds the target's noise to this many of a drafter's best tokens.
 
 
@@ -81,7 +82,9 @@ def after_history(
 def replay(target: Target, drafter: Drafter, records: Sequence[Record]) -> list[list[int]]:
     """The guesses accepted in each round of each answer. An answer's last token always counts as the target's."""
     longest = max(len(each.prompt) + len(each.answer) for each in records)
-    rows = max(1, _FEATURE_VALUES[target.device.type] // (longest * drafter.fc.in_features))
+    copies = _SAMPLING_COPIES if any(each.temperature for each in records) else 1
+    values = max(longest * drafter.fc.in_features, copies * drafter.shape.guesses * len(target.head))
+    rows = max(1, _VALUES[target.device.type] // values)
     with torch.no_grad(), torch.compiler.set_stance("force_eager"), sdpa_kernel(ANY_SHAPE_KERNELS):
         chunks = [_rounds(target, drafter, records[first : first + rows]) for first in range(0, len(records), rows)]
     return [[count for count in row if count >= 0] for chunk in chunks for row in chunk.tolist()]
