@@ -91,7 +91,9 @@ class Learner:
             for weight in self.drafter.parameters():
                 weight.grad = torch.zeros_like(weight)
         self.team.add_up([total, *(weight.grad for weight in self.drafter.parameters() if weight.grad is not None)])
-        torch.nn.utils.clip_grad_norm_(self.drafter.parameters(), 1.0)
+        # The confidence head's gradient must not scale the others.
+        guessing = [weight for name, weight in self.drafter.named_parameters() if "confidence_head" not in name]
+        torch.nn.utils.clip_grad_norm_(guessing, 1.0)
         for optimizer in self.optimizers:
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()

@@ -57,20 +57,26 @@ class Objective:
         wanted = fused(_mean_rows, device)(drafter, *labels)
         guesses = Guesses(at, tokens[at - 1], ids[at, 0])
         with precision(self.target):
-            entropies, chances, doubts = fused(_score, device)(
+            entropies, chances, doubts, right = fused(_score, device)(
                 drafter, context, rows, rotation, masks, vocabulary, bias, wanted, drafter.head(tokens), guesses
             )
         # A sampled token x is accepted with chance min(1, q(x)/p(x)), whose mean is 1 less the total variation.
         chances = (chances - likelihood.masked_fill(~sampled, 0)[at]).clamp(max=0).exp()
-        losses = (1 - recipe.variation) * entropies + recipe.variation * 2 * (1 - chances) + doubts
-        weights = row_weights(chances.detach(), counted, recipe)
-        return (losses * weights).sum() / weights.sum().clamp(min=1e-6)
+        overlaps = torch.where(sampled[at], chances, (-entropies).clamp(max=0).exp())  # Greedy text strays from labels.
+        losses = (1 - recipe.variation) * entropies + recipe.variation * 2 * (1 - overlaps)
+        # A guess's weight grows with its own chance, so those weights would make the confidence head too sure.
+        reached = counted * F.pad(right[:, :-1], (1, 0), value=1.0).cumprod(-1)
+        return _mean(losses, row_weights(chances.detach(), counted, recipe)) + _mean(doubts, reached)
 
     def _choose_anchors(self, roles: Tensor, logits: Tensor, focus: float, noise: torch.Generator) -> Tensor:
         """A real round starts at a token that the drafter missed, so `focus` favours those the target is unsure of."""
         odds = (roles == USABLE) * (1 + focus * (1 - logits.softmax(-1)[:, 0]))
         race = odds / (torch.empty_like(odds).exponential_(generator=noise) + 1e-9)
         return race.topk(min(self.anchors, len(race))).indices.sort().values
+
+
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp(min=1e-6)
 
 
 def _send(tensor: Tensor, device: torch.device) -> Tensor:
@@ -145,16 +151,18 @@ def _score(
     wanted: Tensor,
     written: Tensor,
     guesses: Guesses,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each guess's cross entropy, its log-probability of the token written there, and the confidence head's loss.
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each guess's cross entropy and its log-probability of the token written there, then a confidence head's loss and
+    label.
 
     Logits are linear in the head, so one product with the labels' mean row, `wanted`, covers a whole soft label.
     """
     hidden = drafter.following(drafter(rows, rotation, drafter.read(*context), masks)[0], guesses.previous)
     logits = F.linear(hidden, drafter.head(vocabulary)).float()
     total = (logits + bias).logsumexp(-1)
-    doubts = torch.zeros_like(total)
+    doubts, right = torch.zeros_like(total), torch.zeros_like(total)
     if drafter.confidence_head is not None:  # It only watches, so that it costs the guesses nothing.
         right = (vocabulary[logits.argmax(-1)] == guesses.best).float()
         doubts = F.binary_cross_entropy_with_logits(drafter.confidence_head(hidden.detach()), right, reduction="none")
-    return total - (hidden * wanted[guesses.at]).sum(-1), (hidden * written[guesses.at]).sum(-1) - total, doubts
+    entropies = total - (hidden * wanted[guesses.at]).sum(-1)
+    return entropies, (hidden * written[guesses.at]).sum(-1) - total, doubts, right

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from support import BLOCK, FIXTURES, ROOT, counts, counts_of_specdec, facts, train, without
 
 from specdec_train.checkpoint import load_drafter, save_drafter
@@ -92,3 +92,15 @@ def test_sliding_layers_are_not_dropped(flags: list[str], tmp_path: Path) -> Non
     start = ["--model", FIXTURES / "qwen3", "--init", DEEPSPEC.with_name("specforge")]
     with pytest.raises(SystemExit, match="no sliding or causal layers"):
         train(without(flags, "--layers", "--block"), tmp_path, *start, *DSPARK)
+
+
+def test_the_confidence_head_changes_no_other_weight(flags: list[str], dspark: Path, tmp_path: Path) -> None:
+    bare, tensors = tmp_path / "bare", load_file(dspark / "model.safetensors")
+    bare.mkdir()
+    save_file({name: each for name, each in tensors.items() if "confidence" not in name}, bare / "model.safetensors")
+    config = json.loads((dspark / "config.json").read_text()) | {"enable_confidence_head": False}
+    (bare / "config.json").write_text(json.dumps(config))
+    for start, out in ((bare, "without"), (dspark, "with")):
+        train(flags, tmp_path / out, "--init", start, "--steps", 4)
+    want, got = (load_file(tmp_path / out / "model.safetensors") for out in ("without", "with"))
+    torch.testing.assert_close({name: got[name] for name in want}, want, atol=0, rtol=0)
