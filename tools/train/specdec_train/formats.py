@@ -29,7 +29,7 @@ _KNOWN = {
     *("block_size", "mask_token_id", "target_layer_ids", "num_target_layers", "sample_from_anchor"),
     *("use_swa", "swa_window_size", "markov_rank", "enable_confidence_head", "confidence_head_with_markov"),
 }
-_ORIGIN = ("version", "target", "target_digest", "drafter", "donor", "tokens")  # Training outdates the rest.
+_ORIGIN = ("version", "target", "drafter", "donor", "tokens")  # Training outdates the rest.
 
 
 def read_shape(config: dict[str, Any], target: Target) -> Shape:
