@@ -1,4 +1,4 @@
-"""Training on from what `specdec adapt` wrote, which has another width and vocabulary size than its target."""
+"""Training on from what `specdec adapt` wrote, which has another width than its target."""
 
 import json
 from pathlib import Path
