@@ -91,7 +91,7 @@ def _as_dspark(drafter: Drafter, rank: int) -> Drafter:
         shape, block=shape.guesses, next_token=True, markov_rank=rank, confidence_inputs=shape.hidden + rank
     )
     dspark = Drafter(shape, drafter.tables, drafter.adapted).to(drafter.fc.weight.device)
-    drafter.confidence_head = None
+    drafter.confidence_head = None  # One without a Markov head has too few inputs to keep.
     dspark.load_state_dict(drafter.state_dict(), strict=False)
     assert dspark.markov_head
     dspark.markov_head.start_from(drafter.tables.embedding)

@@ -95,7 +95,8 @@ class Corpus:
             torch.cat([part[name][:, :length] for part in parts]).numpy() for name in ("tokens", "roles")
         )
         self.openings = torch.cat([part["openings"] for part in parts]).numpy()
-        self.sampled = torch.cat([part.get("sampled", part["openings"] < 0) for part in parts]).numpy()
+        sampled = [part.get("sampled", torch.zeros(len(part["tokens"]), dtype=torch.bool)) for part in parts]
+        self.sampled = torch.cat(sampled).numpy()
         self.to_user = np.array(to_user)
 
     def __len__(self) -> int:

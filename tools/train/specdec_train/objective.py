@@ -48,7 +48,7 @@ class Objective:
         inside, at = at < len(tokens), at.clamp(max=len(tokens) - 1)
         counted = (inside & (roles[at] != TEXT) & (roles[anchors, None] == USABLE)).cumprod(-1)
         # A greedy label is right only as far as the target would itself have written the text before it.
-        counted = counted * F.pad(on_course.masked_fill(sampled, 1)[at[:, :-1]], (1, 0), value=1.0).cumprod(-1)
+        counted = counted * _product_before(on_course.masked_fill(sampled, 1)[at])
 
         starts = anchors - anchors % length
         masks = drafter.masks(starts[None], anchors[None], len(tokens), tiled=device.type == "cuda")
@@ -65,7 +65,7 @@ class Objective:
         overlaps = torch.where(sampled[at], chances, (-entropies).clamp(max=0).exp())  # Greedy text strays from labels.
         losses = (1 - recipe.variation) * entropies + recipe.variation * 2 * (1 - overlaps)
         # A guess's weight grows with its own chance, so those weights would make the confidence head too sure.
-        reached = counted * F.pad(right[:, :-1], (1, 0), value=1.0).cumprod(-1)
+        reached = counted * _product_before(right)
         return _mean(losses, row_weights(chances.detach(), counted, recipe)) + _mean(doubts, reached)
 
     def _choose_anchors(self, roles: Tensor, logits: Tensor, focus: float, noise: torch.Generator) -> Tensor:
@@ -73,6 +73,11 @@ class Objective:
         odds = (roles == USABLE) * (1 + focus * (1 - logits.softmax(-1)[:, 0]))
         race = odds / (torch.empty_like(odds).exponential_(generator=noise) + 1e-9)
         return race.topk(min(self.anchors, len(race))).indices.sort().values
+
+
+def _product_before(chances: Tensor) -> Tensor:
+    """For each guess of each block, the product of the chances of those before it."""
+    return F.pad(chances[:, :-1], (1, 0), value=1.0).cumprod(-1)
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:

@@ -107,10 +107,8 @@ def split_prompts(settings: Settings, templates: int = len(BUILT_IN)) -> tuple[P
 
     `templates` is how many of the built-in files to read.
     """
-    rng, seeds = (
-        random.Random(settings.seed),
-        Seeds(*[Path(settings.seeds)] if settings.seeds else BUILT_IN[:templates]),
-    )
+    rng = random.Random(settings.seed)
+    seeds = Seeds(Path(settings.seeds)) if settings.seeds else Seeds(*BUILT_IN[:templates])
     excluded = [prompt for path in settings.exclude for prompt in read_suite(Path(path), settings.field)]
     own = list(dict.fromkeys(prompt for path in settings.suite for prompt in read_suite(Path(path), settings.field)))
     rng.shuffle(own)
