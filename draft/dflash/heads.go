@@ -63,7 +63,7 @@ func (d *Drafter) walk(jobs []job, hidden backend.Tensor, branch func(depth int,
 		}
 	}
 	rows, first := p.Ints(d.ints), 0
-	for depth := range d.beam.Levels {
+	for depth := 0; depth < len(d.beam.Levels); depth++ { // branch may trim the levels.
 		level, mark := &d.beam.Levels[depth], p.Mark()
 		own := rows.Slice(first, level.Rows)
 		biased := p.Pick(logits, own)

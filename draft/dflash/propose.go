@@ -138,7 +138,10 @@ func (d *Drafter) growTrees(jobs []job, hidden backend.Tensor) error {
 	if len(jobs) == 0 {
 		return nil
 	}
-	if err := d.walk(jobs, hidden, func(depth int, logits backend.Tensor) error { return d.beam.Branch(&d.pass, depth, logits) }); err != nil {
+	err := d.walk(jobs, hidden, func(depth int, logits backend.Tensor) error {
+		return cmp.Or(d.beam.Branch(&d.pass, depth, logits), d.beam.Trim(&d.pass, depth))
+	})
+	if err != nil {
 		return err
 	}
 	return d.beam.Finish(&d.pass)

@@ -65,13 +65,19 @@ func newRig(tb testing.TB, quant models.Quant) *rig {
 	require.NoError(tb, err)
 	tb.Cleanup(func() { require.NoError(tb, device.Close()) })
 	r := &rig{TB: tb, spy: &spy{Backend: backend.Of(device), allocsLeft: -1}}
-	r.options = models.Options{Device: opaque.New[target.Device](backend.NewHandle(r.spy)), Quant: quant}
+	r.options.Quant = quant
+	r.on(r.spy)
+	return r
+}
+
+// on loads the model on a device.
+func (r *rig) on(device backend.Backend) {
+	r.options.Device = opaque.New[target.Device](backend.NewHandle(device))
 	source, err := models.Open(fixture.Dir("qwen3"), r.options)
-	require.NoError(tb, err)
+	require.NoError(r, err)
 	defer source.Close()
 	r.model, err = qwen3.New(source)
-	require.NoError(tb, err)
-	return r
+	require.NoError(r, err)
 }
 
 func (r *rig) load(path string, t target.Target, options dflash.Options) (*dflash.Drafter, error) {

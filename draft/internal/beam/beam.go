@@ -33,6 +33,7 @@ type Beam struct {
 	words    []int32
 	choices  []lattice.Choice
 	grower   lattice.Grower
+	trial    draft.Tree
 	runner   backend.BranchRunner
 }
 

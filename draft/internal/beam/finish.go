@@ -3,6 +3,7 @@ package beam
 import (
 	"math"
 
+	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/draft/internal/lattice"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
@@ -11,6 +12,26 @@ import (
 // leaf is the Next of a choice that no level has expanded. Any other's is its row in the next level.
 const leaf = -1
 
+// Trim drops the levels after l if no tree would reach them, so the trees stay the same. It does nothing where reading
+// the results would make the host wait for the device.
+func (b *Beam) Trim(p *layers.Pass, l int) error {
+	if _, queued := p.Backend.(backend.Brancher); queued || l+1 == len(b.Levels) {
+		return nil
+	}
+	results, err := p.ReadInts(b.results)
+	if err != nil {
+		return err
+	}
+	for i, r := range b.requests {
+		b.trial.Nodes, r.Tree = b.trial.Nodes[:0], &b.trial
+		if l+1 < r.Depth && (!r.Branch || !b.grow(results, i, r, l+1)) {
+			return nil
+		}
+	}
+	b.Levels = b.Levels[:l+1]
+	return nil
+}
+
 // Finish reads the levels' results and fills the requests' trees.
 func (b *Beam) Finish(p *layers.Pass) error {
 	results, err := p.ReadInts(b.results)
@@ -18,18 +39,27 @@ func (b *Beam) Finish(p *layers.Pass) error {
 		return err
 	}
 	for i, r := range b.requests {
-		b.choices = b.choices[:0]
-		b.grower.Grow(r, func(parent lattice.Choice, _, depth int) []lattice.Choice {
-			switch {
-			case depth == 0:
-				return b.children(results, i, 0, i)
-			case parent.Next == leaf:
-				return nil
-			}
-			return b.children(results, i, depth, parent.Next)
-		})
+		b.grow(results, i, r, len(b.Levels))
 	}
 	return nil
+}
+
+// grow fills a request's tree from the first levels, and reports whether it needed no other.
+func (b *Beam) grow(results []int32, request int, r draft.Request, levels int) (enough bool) {
+	b.choices, enough = b.choices[:0], true
+	b.grower.Grow(r, func(parent lattice.Choice, _, depth int) []lattice.Choice {
+		switch {
+		case depth == 0:
+			return b.children(results, request, 0, request)
+		case parent.Next == leaf:
+			return nil
+		case depth == levels:
+			enough = false
+			return nil
+		}
+		return b.children(results, request, depth, parent.Next)
+	})
+	return enough
 }
 
 func (b *Beam) children(results []int32, request, l, row int) []lattice.Choice {
@@ -40,7 +70,7 @@ func (b *Beam) children(results []int32, request, l, row int) []lattice.Choice {
 		b.choices = append(b.choices, lattice.Choice{Token: b.Tables.Token(ids[rank]), Chance: float(logProbs[rank]), Next: leaf})
 	}
 	choices := b.choices[first:]
-	if l+1 < r.Depth {
+	if l+1 < min(r.Depth, len(b.Levels)) {
 		next := &b.Levels[l+1]
 		run := next.Runs[request]
 		for lane, pick := range words(next.picks, run.First)[:run.Rows] {
