@@ -110,6 +110,9 @@ func (d *device) Write(dst backend.Tensor, values []float32) {
 	if d.closed {
 		return
 	}
+	if dst.Stride == dst.Cols { // A long column is one copy, and not one for each value.
+		dst.Rows, dst.Cols, dst.Stride = min(dst.Rows, 1), dst.Rows*dst.Cols, dst.Rows*dst.Cols
+	}
 	for to, r := view(dst), 0; r < dst.Rows; r++ {
 		copy(to.row(r), values[min(r*dst.Cols, len(values)):])
 	}
