@@ -85,11 +85,11 @@ func locate(table backend.Matrix, row int) (*matrix, int) {
 	return table.(*matrix), row
 }
 
-// chooseFormat prefers Q8Short to Q8, unless that would round stored bytes again.
+// chooseFormat prefers Q8Short to Q8, unless that would round stored bytes again that must stay exact.
 func (d *device) chooseFormat(w backend.Weights) panel.Format {
 	packing := policy.Choose(w)
 	keepsLevels := func(part weight.Tensor) bool { return packing.KeepsLevels(part.Encoding) }
-	if packing == backend.Bits8 && !slices.ContainsFunc(w.Parts, keepsLevels) {
+	if packing == backend.Bits8 && (w.Inexact || !slices.ContainsFunc(w.Parts, keepsLevels)) {
 		return panel.Q8Short
 	}
 	if packing == backend.Bits16 && d.tilesBF16(w) {

@@ -73,6 +73,7 @@ func New(source *models.Source, t target.Target, options Options) (*Drafter, err
 		return nil, err
 	}
 	s := load.SourceOf(source)
+	s.Inexact = true // Rounding a drafter changes no answer.
 	if parts, ok := nn.PartsOf(t); ok {
 		s.Device = parts.Device
 	}

@@ -26,6 +26,8 @@ type Weights struct {
 	Experts int
 	// Head marks an embedding or output head, where coarse rounding costs most.
 	Head bool
+	// Inexact weights may be rounded again to as many bits, if the device multiplies them faster so.
+	Inexact bool
 }
 
 // A Matrix is packed weights.

@@ -36,6 +36,7 @@ type Source struct {
 
 	Device   backend.Backend
 	Format   backend.Format
+	Inexact  bool // as in backend.Weights
 	Rollback cache.Policy
 	Buckets  []int
 }

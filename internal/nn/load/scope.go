@@ -89,6 +89,7 @@ func (l *Loader) Pack(w backend.Weights) backend.Matrix {
 	if w.Format == backend.Stored {
 		w.Format = l.Format
 	}
+	w.Inexact = l.Inexact
 	m, err := l.Device.Pack(w)
 	if err != nil {
 		l.Fail(err)
