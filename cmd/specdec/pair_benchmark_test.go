@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"flag"
 	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -21,6 +22,7 @@ var (
 	pairLimit  = flag.Int("limit", 20, "how many prompts of each it takes")
 	pairQuant  = flag.String("quant", "bf16", "the format of its weights")
 	pairTrees  = flag.Bool("trees", false, "whether it also times fixed trees")
+	pairDrafts = flag.String("drafts", "", "folders of other drafters that it times, with commas between")
 )
 
 // A contender is one way to decode, and what it has done on a suite.
@@ -77,6 +79,9 @@ func openContenders(b *testing.B, model *loaded) []*contender {
 		for name, rows := range map[string]int{"tree4": 4, "tree8": 8, "tree16": 16} {
 			contenders = append(contenders, &contender{name: name, flags: draftFlags{Draft: specdec.DraftAuto, Tree: &rows}})
 		}
+	}
+	for folder := range strings.FieldsFuncSeq(*pairDrafts, func(r rune) bool { return r == ',' }) {
+		contenders = append(contenders, &contender{name: filepath.Base(folder), flags: draftFlags{Draft: folder}})
 	}
 	for _, c := range contenders {
 		var err error
