@@ -77,6 +77,8 @@ type Request struct {
 	Guesses, Depth int
 	// Levels, if not 0, is how many passes of a Stepwise drafter should pay. Guesses that cost nothing may go deeper.
 	Levels int
+	// LeastChance is the Chance below which a guess will hardly be verified, so that none after it is worth any work.
+	LeastChance float32
 	// Branch is whether a tree is welcome. Otherwise only a chain is verified.
 	Branch bool
 	// Noise is how the target will sample.

@@ -57,6 +57,7 @@ type settings struct {
 	MarkovType       string `json:"markov_head_type"`
 	Confidence       bool   `json:"enable_confidence_head"`
 	ConfidenceMarkov bool   `json:"confidence_head_with_markov"`
+	Candidates       int    `json:"specdec_candidates"`
 
 	ConvTaps      int `json:"conv_kernel_size"`
 	ConvGroup     int `json:"conv_group_size"`
@@ -213,6 +214,9 @@ func (c *config) checkExtras() error {
 	if c.MarkovRank != 0 {
 		sizes = append(sizes, load.Size{Key: "markov_rank", Value: c.MarkovRank, Most: 1 << 14})
 	}
+	if c.Candidates != 0 {
+		sizes = append(sizes, load.Size{Key: "specdec_candidates", Value: c.Candidates, Most: min(c.Vocabulary, 64)})
+	}
 	if c.ConvTaps != 0 {
 		sizes = append(sizes, load.Size{Key: "conv_kernel_size", Value: c.ConvTaps, Most: 64},
 			load.Size{Key: "conv_group_size", Value: c.ConvGroup, Most: c.Hidden})
@@ -235,6 +239,8 @@ func (c *config) checkExtras() error {
 		return errors.New("two of markov_rank, selector_rank, Domino's head and DSpine's bridge are both set, which no known drafter does")
 	case !slices.Contains([]string{"", "vanilla", "gated", "rnn"}, c.MarkovType):
 		return fmt.Errorf("markov_head_type %q is not supported, only vanilla, gated and rnn", c.MarkovType)
+	case c.Candidates != 0 && (c.MarkovRank == 0 || cmp.Or(c.MarkovType, "vanilla") != "vanilla" || c.Confidence || c.DraftVocabulary != c.Vocabulary):
+		return errors.New("specdec_candidates needs a DSpark with a vanilla head, the whole vocabulary and no confidence head")
 	case c.LogitScale < 0 || c.LogitCap < 0:
 		return errors.New("output_multiplier and final_logit_softcapping must not be negative")
 	}

@@ -78,7 +78,13 @@ func TestRoundedFormatsStayNearTheReference(t *testing.T) {
 		for _, name := range []string{"zlab", "zlab-dflash2", "speculators", "deepspec"} {
 			r, want := newRig(t, quant), readReference(t, name)
 			want.Blocks = want.Blocks[1:] // the first has too little text to turn the shortlist off
-			assert.Less(t, r.compare(r.drafter(name, want.Options), want, func(int, []draft.Node) {}), tolerance, "%s %s", name, quant)
+			var over target.Target = r.model
+			if name == "zlab-dflash2" { // So has its window, but an outside head has no shortlist.
+				over = outside{Target: r.model, Head: r.model}
+			}
+			d, err := r.load(filepath.Join("testdata", name), over, want.Options)
+			require.NoError(t, err)
+			assert.Less(t, r.compare(d, want, func(int, []draft.Node) {}), tolerance, "%s %s", name, quant)
 		}
 	}
 }

@@ -24,10 +24,22 @@ type markov struct {
 
 func loadMarkov(w load.Scope, c *config, draftTokens int) *markov {
 	rank := c.MarkovRank
+	// In 8 bits, a product rounds so short an input too coarsely, which costs 4% of the acceptance length.
+	format := backend.BF16
+	if w.Exact() {
+		format = backend.F32
+	}
+	table := func(name string, stored, rows int) backend.Matrix {
+		t := w.Tensor(name, stored, rank)
+		if w.Failed() {
+			return nil
+		}
+		return w.Pack(backend.Weights{Parts: []weight.Tensor{t.Slice(0, rows)}, Format: format, Head: true})
+	}
 	m := &markov{
 		recurrence: recurrence{size: rank},
-		w1:         vocab.PackRows(w, w.Tensor("markov_w1.weight", c.Vocabulary, rank), c.Vocabulary),
-		w2:         vocab.PackRows(w, w.Tensor("markov_w2.weight", c.DraftVocabulary, rank), draftTokens),
+		w1:         table("markov_w1.weight", c.Vocabulary, c.Vocabulary),
+		w2:         table("markov_w2.weight", c.DraftVocabulary, draftTokens),
 	}
 	switch c.MarkovType {
 	case "gated":
@@ -36,6 +48,11 @@ func loadMarkov(w load.Scope, c *config, draftTokens int) *markov {
 		m.joint = w.Linear(2*rank+c.Hidden, true, load.Part{Name: "joint_proj", Out: 3 * rank})
 	}
 	return m
+}
+
+// among gives a vanilla bias to only each row's best tokens, so that a GPU needs no kernels for each level.
+func (m *markov) among(candidates int) selector {
+	return &codebooks{predecessor: m.w1, successor: m.w2, candidates: candidates, query: make([]float32, m.size)}
 }
 
 func (m *markov) matrix() backend.Matrix { return m.w2 }

@@ -31,6 +31,8 @@ func loadHeads(w load.Scope, c *config, m *model, v *vocabulary) (h heads) {
 		w = w.In("logit_head") // as early versions of SpecForge saved them
 	}
 	switch {
+	case c.Candidates > 0 && !beam.Narrows(w.Device):
+		return heads{selector: loadMarkov(w.In("markov_head"), c, v.Size).among(c.Candidates)}
 	case c.MarkovRank > 0:
 		h.bias = loadMarkov(w.In("markov_head"), c, v.Size)
 	case c.domino():
@@ -45,80 +47,6 @@ func loadHeads(w load.Scope, c *config, m *model, v *vocabulary) (h heads) {
 }
 
 func (h heads) sequential() bool { return h != heads{} }
-
-// walk grows the jobs' trees a level at a time, biasing the logits after each node. The jobs all use the shortlist or
-// all do not, and have as many hidden rows each. From each level's logits, branch must pick the next one's nodes.
-func (d *Drafter) walk(jobs []job, hidden backend.Tensor, branch func(depth int, logits backend.Tensor) error) error {
-	p := &d.pass
-	logits, err := d.startWalk(jobs, hidden)
-	if err != nil {
-		return err
-	}
-	d.ints = d.ints[:0]
-	for depth, level := range d.beam.Levels {
-		for i, run := range level.Runs {
-			for range run.Rows {
-				d.ints = append(d.ints, int32(i*jobs[0].depth+depth))
-			}
-		}
-	}
-	rows, first := p.Ints(d.ints), 0
-	for depth := 0; depth < len(d.beam.Levels); depth++ { // branch may trim the levels.
-		level, mark := &d.beam.Levels[depth], p.Mark()
-		own := rows.Slice(first, level.Rows)
-		biased := p.Pick(logits, own)
-		if err := d.applyHeads(jobs, biased, p.Pick(hidden, own), level, depth); err != nil {
-			return err
-		}
-		if err := branch(depth, biased); err != nil {
-			return err
-		}
-		p.Release(mark)
-		first += level.Rows
-	}
-	return nil
-}
-
-// startWalk readies the beam, and returns the hidden rows' logits.
-func (d *Drafter) startWalk(jobs []job, hidden backend.Tensor) (logits backend.Tensor, err error) {
-	p := &d.pass
-	if jobs[0].rare != nil {
-		d.beam.Tables = d.shortlist.name(p, jobs)
-		logits, err = d.shortlist.logits(p, jobs, hidden, rareSlots)
-	} else {
-		d.beam.Tables = d.vocabulary.Tables
-		logits, err = d.vocabulary.Logits(p, hidden)
-	}
-	d.requests = d.requests[:0]
-	for _, j := range jobs {
-		j.Depth = d.depth(j.Request)
-		d.requests = append(d.requests, j.Request)
-	}
-	d.beam.Plan(d.requests)
-	d.beam.Start(p)
-	return logits, err
-}
-
-func (d *Drafter) applyHeads(jobs []job, logits, hidden backend.Tensor, level *beam.Level, depth int) (err error) {
-	p, h := &d.pass, d.heads
-	var latent, embedded backend.Tensor
-	if h.bias != nil {
-		if latent, embedded, err = h.bias.latent(p, hidden, level, depth); err != nil {
-			return err
-		}
-	}
-	if h.confidence != nil {
-		h.confidence.fill(p, level.Confidence, hidden, embedded)
-	}
-	switch {
-	case !latent.Exists():
-	case jobs[0].rare != nil:
-		return d.shortlist.addBias(p, jobs, logits, latent, level)
-	default:
-		layers.Linear{Weights: h.bias.matrix()}.AddTo(p, logits, latent)
-	}
-	return nil
-}
 
 // A recurrence is a state that each node inherits from its parent. It is kept on the host, which applies its gates.
 type recurrence struct {

@@ -119,11 +119,7 @@ func (d *Drafter) runJobs() error {
 		if d.heads.sequential() {
 			draw = d.growTrees
 		}
-		jobs, rows := 0, 0
-		for ; jobs < len(d.jobs) && d.jobs[jobs].rare != nil; jobs++ {
-			rows += d.jobs[jobs].depth
-		}
-		return cmp.Or(draw(d.jobs[:jobs], hidden.Slice(0, rows)), draw(d.jobs[jobs:], hidden.Slice(rows, hidden.Rows-rows)))
+		return d.byHead(hidden, draw)
 	})
 	for _, j := range d.jobs {
 		if err == nil && !d.heads.sequential() {
@@ -133,13 +129,25 @@ func (d *Drafter) runJobs() error {
 	return err
 }
 
+// byHead calls f for the jobs that use the shortlist and then for the others, each with their hidden rows.
+func (d *Drafter) byHead(hidden backend.Tensor, f func([]job, backend.Tensor) error) (err error) {
+	jobs, rows := 0, 0
+	for ; jobs < len(d.jobs) && d.jobs[jobs].rare != nil; jobs++ {
+		rows += d.jobs[jobs].depth
+	}
+	if jobs > 0 {
+		err = f(d.jobs[:jobs], hidden.Slice(0, rows))
+	}
+	if jobs < len(d.jobs) && err == nil {
+		err = f(d.jobs[jobs:], hidden.Slice(rows, hidden.Rows-rows))
+	}
+	return err
+}
+
 // growTrees fills the trees of a drafter with heads, rescoring the children of each parent.
 func (d *Drafter) growTrees(jobs []job, hidden backend.Tensor) error {
-	if len(jobs) == 0 {
-		return nil
-	}
 	err := d.walk(jobs, hidden, func(depth int, logits backend.Tensor) error {
-		return cmp.Or(d.beam.Branch(&d.pass, depth, logits), d.beam.Trim(&d.pass, depth))
+		return cmp.Or(d.beam.Branch(&d.pass, depth, logits), d.beam.Narrow(&d.pass, depth))
 	})
 	if err != nil {
 		return err
@@ -207,10 +215,7 @@ func (d *Drafter) denoise() (backend.Tensor, error) {
 
 // choose gives each position its likeliest tokens, for jobs that all use the shortlist or all do not.
 func (d *Drafter) choose(jobs []job, hidden backend.Tensor) error {
-	if len(jobs) == 0 {
-		return nil
-	}
-	best, err := d.best(jobs, hidden)
+	best, err := d.best(jobs, hidden, widest(jobs))
 	if err != nil {
 		return err
 	}
@@ -225,15 +230,15 @@ func (d *Drafter) choose(jobs []job, hidden backend.Tensor) error {
 	return nil
 }
 
-func (d *Drafter) best(jobs []job, hidden backend.Tensor) (sample.Ranking, error) {
+func (d *Drafter) best(jobs []job, hidden backend.Tensor, width int) (sample.Ranking, error) {
 	if jobs[0].rare != nil {
-		return d.shortlist.best(&d.pass, d.vocabulary, jobs, hidden)
+		return d.shortlist.best(&d.pass, d.vocabulary, jobs, hidden, width)
 	}
 	logits, err := d.vocabulary.Logits(&d.pass, hidden)
 	if err != nil {
 		return sample.Ranking{}, err
 	}
-	return d.vocabulary.best(&d.pass, logits, widest(jobs))
+	return d.vocabulary.best(&d.pass, logits, width)
 }
 
 func widest(jobs []job) int {

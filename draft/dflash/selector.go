@@ -32,16 +32,17 @@ type selection struct {
 
 // prepareSelector takes as many hidden rows for each job. If text is given, it has the one predecessor of each row.
 func (d *Drafter) prepareSelector(hidden backend.Tensor, text []int32) error {
-	p, depth := &d.pass, hidden.Rows/len(d.jobs)
-	logits, err := d.vocabulary.Logits(p, hidden)
+	p, depth, best := &d.pass, hidden.Rows/len(d.jobs), &d.selection.best
+	best.Reset(0)
+	err := d.byHead(hidden, func(jobs []job, hidden backend.Tensor) error {
+		part, err := d.best(jobs, hidden, d.heads.selector.width())
+		best.Tokens, best.LogProbs, best.Width = append(best.Tokens, part.Tokens...), append(best.LogProbs, part.LogProbs...), part.Width
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	best, err := d.vocabulary.best(p, logits, d.heads.selector.width())
-	if err != nil {
-		return err
-	}
-	d.selection.best, d.ints = best, append(d.ints[:0], best.Tokens...)
+	d.ints = append(d.ints[:0], best.Tokens...)
 	for row := range hidden.Rows {
 		for i := range best.Width {
 			switch {
@@ -110,6 +111,8 @@ func (s sheet) at(row, first, n int) []float32 { return s.values[row*s.cols+firs
 // codebooks is DFlash2's selector. With h the row, it scores candidate b after token a as
 //
 //	logit[b] + ⟨predecessor[a] ⊙ projection·h, successor[b]⟩
+//
+// Without the projection, that is DSpark's vanilla bias.
 type codebooks struct {
 	predecessor, successor backend.Matrix
 	projection             layers.Linear
@@ -138,9 +141,11 @@ func loadCodebooks(w load.Scope, c *config) *codebooks {
 func (s *codebooks) width() int { return s.candidates }
 
 func (s *codebooks) prepare(p *layers.Pass, hidden, candidates, predecessors backend.Tensor) (err error) {
-	rows := s.projection.Apply(p, hidden, backend.Norm{})
 	codes := concatenate(p, p.LookUp(s.predecessor, predecessors), p.LookUp(s.successor, candidates))
-	if s.rows, err = readSheet(p, rows); err == nil {
+	if s.projection.Weights != nil {
+		s.rows, err = readSheet(p, s.projection.Apply(p, hidden, backend.Norm{}))
+	}
+	if err == nil {
 		s.codes, err = readSheet(p, codes)
 	}
 	return err
@@ -148,8 +153,9 @@ func (s *codebooks) prepare(p *layers.Pass, hidden, candidates, predecessors bac
 
 func (s *codebooks) rescore(scores []float32, row, predecessor int) {
 	rank, first := len(s.query), row*len(scores)
-	for r, code := range s.codes.at(first+predecessor, 0, rank) {
-		s.query[r] = code * s.rows.values[row*rank+r]
+	copy(s.query, s.codes.at(first+predecessor, 0, rank))
+	for r := range s.rows.cols {
+		s.query[r] *= s.rows.values[row*rank+r]
 	}
 	for i := range scores {
 		scores[i] += dot(s.query, s.codes.at(first+i, rank, rank))

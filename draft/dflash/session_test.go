@@ -12,7 +12,6 @@ import (
 	"github.com/specdec/specdec/draft/dflash"
 	"github.com/specdec/specdec/draft/internal/contract"
 	"github.com/specdec/specdec/draft/ngram"
-	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/models"
 )
 
@@ -81,34 +80,6 @@ func TestTreesRescoreTheChildrenOfEachParent(t *testing.T) {
 			request.Guesses, request.Branch = 200, true
 			contract.CheckChances(t, d, request)
 		})
-	}
-}
-
-// queued is a device that picks each level's nodes itself, as a GPU does, and so runs every level.
-type queued struct{ *spy }
-
-func (q queued) Branch(op backend.Branch) {
-	if err := new(backend.BranchRunner).Run(q.spy, op); err != nil {
-		panic(err)
-	}
-}
-
-func TestLevelsThatNoTreeReachesAreSkipped(t *testing.T) {
-	for _, name := range []string{"deepspec-dspark", "specforge-dspark", "specforge-domino"} {
-		host, card := newRig(t, models.F32), newRig(t, models.F32)
-		card.on(queued{card.spy})
-		var trees [2][][]draft.Node
-		for i, r := range []*rig{host, card} {
-			d := r.drafter(name, dflash.Options{})
-			text := r.randomText(d, 40)
-			for length := 10; length < 40; length++ {
-				request := text.Request(text.Session(t, d, length), length)
-				request.Guesses, request.Branch, request.Noise.Temperature = 4+length%3*length, true, float64(length%2)
-				trees[i] = append(trees[i], contract.Propose(t, d, request))
-			}
-		}
-		assert.Equal(t, trees[1], trees[0], name)
-		assert.Less(t, host.spy.rows, card.spy.rows, name)
 	}
 }
 

@@ -31,7 +31,7 @@ func newShortlist(v *vocabulary, h heads) *shortlist {
 		return nil
 	}
 	head, ok := v.Head[0].(backend.Divisible)
-	if !ok || size == 0 || v.ExactHead || h.selector != nil || c.LogitScale != 1 || c.LogitCap != 0 {
+	if !ok || size == 0 || v.ExactHead || c.LogitScale != 1 || c.LogitCap != 0 {
 		return nil
 	}
 	l := &shortlist{head: listed{v.Head[0], head.Leading(size)}, size: size, columns: vocab.Tables{Known: v.Known}}
@@ -70,12 +70,12 @@ func (l *shortlist) logits(p *layers.Pass, jobs []job, hidden backend.Tensor, sp
 }
 
 // best is vocabulary.best for the hidden rows of jobs that the shortlist suits.
-func (l *shortlist) best(p *layers.Pass, v *vocabulary, jobs []job, hidden backend.Tensor) (sample.Ranking, error) {
+func (l *shortlist) best(p *layers.Pass, v *vocabulary, jobs []job, hidden backend.Tensor, width int) (sample.Ranking, error) {
 	logits, err := l.logits(p, jobs, hidden, 0)
 	if err != nil {
 		return sample.Ranking{}, err
 	}
-	best, err := v.best(p, logits, widest(jobs))
+	best, err := v.best(p, logits, width)
 	if err != nil {
 		return best, err
 	}

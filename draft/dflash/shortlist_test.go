@@ -122,6 +122,52 @@ func TestABiasKeepsToTheShortlistOfEachRequest(t *testing.T) {
 	}
 }
 
+// The first request has too many rare tokens, and the second few.
+func TestASelectorTakesItsCandidatesFromTheShortlist(t *testing.T) {
+	for _, name := range []string{"zlab-dflash2", "dspine"} {
+		r := newRig(t, models.BF16)
+		d := r.drafter(name, dflash.Options{})
+		whole, err := r.load("testdata/"+name, outside{Target: r.model, Head: r.model}, dflash.Options{})
+		require.NoError(t, err)
+		const n = 100
+		var texts []contract.Text
+		var requests []draft.Request
+		for i, every := range []int{1, 10} {
+			text := contract.RandomText(t, uint64(i), n+5, d.Info().Layers, hidden)
+			for at := range text.Tokens {
+				if text.Tokens[at] %= commonTokens; at%every == 0 {
+					text.Tokens[at] = int32(commonTokens + at)
+				}
+			}
+			request := text.Request(text.Session(t, d, n), n)
+			request.Guesses, request.Branch = 20, true
+			texts, requests = append(texts, text), append(requests, request)
+		}
+		require.NoError(t, d.Propose(t.Context(), requests))
+
+		for i, text := range texts {
+			alone := requests[i]
+			alone.Tree = &draft.Tree{}
+			assert.Equal(t, contract.Propose(t, d, alone), requests[i].Tree.Nodes, name)
+			unlisted := func(n draft.Node) bool { return n.Token >= commonTokens && !slices.Contains(text.Tokens, n.Token) }
+			assert.Equal(t, i == 0, slices.ContainsFunc(requests[i].Tree.Nodes, unlisted), name)
+
+			compared := 0
+			for end := n + 2; end <= len(text.Tokens); end++ {
+				var shifts []float32 // of the candidates that both heads have
+				want := lastScores(t, text.Session(t, whole, n), text.Tokens[n:end])
+				for token, score := range lastScores(t, requests[i].Session, text.Tokens[n:end]) {
+					if !math.IsInf(float64(min(score, want[token])), -1) {
+						shifts, compared = append(shifts, score-want[token]), compared+min(len(shifts), 1)
+						assert.InDelta(t, shifts[0], score-want[token], 0.05, name)
+					}
+				}
+			}
+			assert.Positive(t, compared, name)
+		}
+	}
+}
+
 func lastScores(t *testing.T, session draft.Session, text []int32) (last []float32) {
 	require.NoError(t, session.(draft.Scorer).Score(t.Context(), text, func(scores []float32) { last = slices.Clone(scores) }))
 	return last

@@ -38,3 +38,18 @@ func TestTheControllerFindsTheDepthThatAStepwiseDrafterIsWorth(t *testing.T) {
 		}
 	}
 }
+
+func TestTheLeastChanceFollowsThePriceOfARow(t *testing.T) {
+	least := func(device string, speculation Speculation) (last float32) {
+		s := &simulation{pass: devices[device], right: varied, claimed: varied}
+		s.drafting = func(requests []draft.Request, _ int) float64 {
+			last = requests[0].LeastChance
+			return 0.1
+		}
+		s.speed(t, 1, speculation)
+		return last
+	}
+	assert.Greater(t, least("dear rows", Speculation{}), float32(0.1))
+	assert.Less(t, least("cheap rows", Speculation{}), float32(0.02))
+	assert.Zero(t, least("dear rows", Speculation{Tree: 16}), "a fixed tree is verified whole")
+}

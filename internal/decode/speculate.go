@@ -117,10 +117,10 @@ func (l *Loop) allowance() int {
 }
 
 func (l *Loop) draftRequest(m *member, allowance int) draft.Request {
-	guesses, branch, levels := allowance, l.Info.Trees, 0
+	guesses, branch, levels, least := allowance, l.Info.Trees, 0, float32(0)
 	switch {
 	case m.controlled():
-		levels = l.speculator.inCharge().Levels()
+		levels, least = l.speculator.inCharge().Levels(), l.speculator.inCharge().LeastChance()
 	case m.Tree > 0:
 		guesses = m.Tree - 1
 	case m.Block > 0:
@@ -134,7 +134,7 @@ func (l *Loop) draftRequest(m *member, allowance int) draft.Request {
 	}
 	return draft.Request{
 		Session: m.state.Session, Sequence: m.state.Sequence, Anchor: m.Tokens[m.position], Position: m.position,
-		Guesses: guesses, Depth: depth, Levels: levels, Branch: branch, Tree: &m.tree,
+		Guesses: guesses, Depth: depth, Levels: levels, LeastChance: least, Branch: branch, Tree: &m.tree,
 		Noise: draft.Noise{Temperature: m.Settings.Temperature, Seed: m.Settings.Seed},
 	}
 }

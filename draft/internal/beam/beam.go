@@ -25,7 +25,9 @@ type Beam struct {
 	Tables *vocab.Tables
 	// Confident is whether the drafter fills each level's Confidence.
 	Confident bool
-	Levels    []Level
+	// Span is how many levels in turn read one tensor, which has a row for each of them and each request.
+	Span   int
+	Levels []Level
 
 	requests []draft.Request
 	width    int            // the most children of any row
@@ -34,6 +36,7 @@ type Beam struct {
 	choices  []lattice.Choice
 	grower   lattice.Grower
 	trial    draft.Tree
+	needed   []int // lanes, by request
 	runner   backend.BranchRunner
 }
 
@@ -43,6 +46,8 @@ type Level struct {
 	Runs []Run // by request
 	// Tokens is a column. So is Parents, which has rows of the level before.
 	Tokens, Parents backend.Tensor
+	// Places is a column with each node's row in the tensor of its Span.
+	Places backend.Tensor
 	// Confidence is a column of logits, each for the chance that the row's best child is right in greedy decoding.
 	Confidence backend.Tensor
 
@@ -61,12 +66,16 @@ func (b *Beam) Plan(requests []draft.Request) {
 	}
 	b.Levels = slices.Grow(b.Levels[:0], depth)[:depth]
 	for l := range b.Levels {
-		level := Level{Runs: b.Levels[l].Runs[:0]}
-		for i := range requests {
-			run := Run{level.Rows, b.lanes(i, l)}
-			level.Runs, level.Rows = append(level.Runs, run), level.Rows+run.Rows
-		}
-		b.Levels[l] = level
+		b.shape(l, b.lanes)
+	}
+}
+
+func (b *Beam) shape(l int, lanes func(request, level int) int) {
+	level := &b.Levels[l]
+	level.Runs, level.Rows = level.Runs[:0], 0
+	for i := range b.requests {
+		run := Run{level.Rows, lanes(i, l)}
+		level.Runs, level.Rows = append(level.Runs, run), level.Rows+run.Rows
 	}
 }
 
@@ -82,8 +91,10 @@ func (b *Beam) lanes(request, level int) int {
 	switch r := b.requests[request]; {
 	case level >= r.Depth:
 		return 0
-	case level == 0 || !r.Branch:
+	case level == 0:
 		return 1
+	case !r.Branch:
+		return b.Levels[level-1].Runs[request].Rows
 	default:
 		children := b.Levels[level-1].Runs[request].Rows * b.widthOf(r)
 		return min(MaxLanes, (r.Guesses+nodesPerLane-1)/nodesPerLane, r.Guesses-level, children)
@@ -110,7 +121,7 @@ func (b *Beam) Start(p *layers.Pass) {
 		level := &b.Levels[l]
 		level.ids, level.logProbs = take(&free, level.Rows, b.width), take(&free, level.Rows, b.width)
 		level.picks, level.Confidence = take(&free, level.Rows, 1), take(&free, level.Rows, 1)
-		level.Tokens, level.scores = anchors, scores
+		level.Tokens, level.scores, level.Places = anchors, scores, take(&given, level.Rows, 1)
 		if l > 0 {
 			level.trees = take(&given, count, backend.BranchTreeWords)
 			level.Tokens, level.Parents, level.scores = p.New(level.Rows, 1), p.New(level.Rows, 1), p.New(level.Rows, 1)
@@ -118,8 +129,13 @@ func (b *Beam) Start(p *layers.Pass) {
 	}
 }
 
-// describe adds the words by which the device picks a level's nodes.
+// describe adds a level's places, and the words by which the device picks its nodes.
 func (b *Beam) describe(l int) {
+	for i, run := range b.Levels[l].Runs {
+		for range run.Rows {
+			b.words = append(b.words, int32(i*b.Span+l%max(b.Span, 1)))
+		}
+	}
 	if l == 0 {
 		return
 	}
@@ -146,7 +162,11 @@ func (b *Beam) Branch(p *layers.Pass, l int, logits backend.Tensor) error {
 	if l+1 == len(b.Levels) {
 		return nil
 	}
-	next := &b.Levels[l+1]
+	return b.pick(p, l+1)
+}
+
+func (b *Beam) pick(p *layers.Pass, l int) error {
+	level, next := &b.Levels[l-1], &b.Levels[l]
 	return b.runner.Run(p.Backend, backend.Branch{
 		Trees: next.trees, IDs: level.ids, LogProbs: level.logProbs, Names: b.Tables.Names, Vocabulary: b.Tables.Size, Scores: level.scores,
 		Picks: next.picks, Parents: next.Parents, Tokens: next.Tokens, NextScores: next.scores,

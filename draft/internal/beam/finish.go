@@ -12,26 +12,6 @@ import (
 // leaf is the Next of a choice that no level has expanded. Any other's is its row in the next level.
 const leaf = -1
 
-// Trim drops the levels after l if no tree would reach them, so the trees stay the same. It does nothing where reading
-// the results would make the host wait for the device.
-func (b *Beam) Trim(p *layers.Pass, l int) error {
-	if _, queued := p.Backend.(backend.Brancher); queued || l+1 == len(b.Levels) {
-		return nil
-	}
-	results, err := p.ReadInts(b.results)
-	if err != nil {
-		return err
-	}
-	for i, r := range b.requests {
-		b.trial.Nodes, r.Tree = b.trial.Nodes[:0], &b.trial
-		if l+1 < r.Depth && (!r.Branch || !b.grow(results, i, r, l+1)) {
-			return nil
-		}
-	}
-	b.Levels = b.Levels[:l+1]
-	return nil
-}
-
 // Finish reads the levels' results and fills the requests' trees.
 func (b *Beam) Finish(p *layers.Pass) error {
 	results, err := p.ReadInts(b.results)
@@ -44,9 +24,9 @@ func (b *Beam) Finish(p *layers.Pass) error {
 	return nil
 }
 
-// grow fills a request's tree from the first levels, and reports whether it needed no other.
-func (b *Beam) grow(results []int32, request int, r draft.Request, levels int) (enough bool) {
-	b.choices, enough = b.choices[:0], true
+// grow fills a request's tree from the first levels, and returns how many lanes of the next one could add to it.
+func (b *Beam) grow(results []int32, request int, r draft.Request, levels int) (lanes int) {
+	b.choices = b.choices[:0]
 	b.grower.Grow(r, func(parent lattice.Choice, _, depth int) []lattice.Choice {
 		switch {
 		case depth == 0:
@@ -54,12 +34,14 @@ func (b *Beam) grow(results []int32, request int, r draft.Request, levels int) (
 		case parent.Next == leaf:
 			return nil
 		case depth == levels:
-			enough = false
+			if r.Tree.Nodes[len(r.Tree.Nodes)-1].Chance >= r.LeastChance {
+				lanes = max(lanes, parent.Next-b.Levels[depth].Runs[request].First+1)
+			}
 			return nil
 		}
 		return b.children(results, request, depth, parent.Next)
 	})
-	return enough
+	return lanes
 }
 
 func (b *Beam) children(results []int32, request, l, row int) []lattice.Choice {

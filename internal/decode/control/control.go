@@ -51,6 +51,7 @@ type Controller struct {
 	lostTrials    int     // in a row, each followed by a rest
 	tokens, spent float64 // expected of recent drafted rounds
 	width         float64 // the guesses that a sequence got in them
+	price         float64 // of a row in them, in tokens
 	plan          plan
 }
 
@@ -85,6 +86,10 @@ func (c *Controller) Guesses(sequences int, prefill bool) int {
 	return max(3, c.depth.levels, int(c.width+min(c.width, affordable))+1)
 }
 
+// LeastChance is the chance below which a guess will hardly be verified. It is somewhat under the price of a row,
+// since costs rise in steps and a drafter may claim too little.
+func (c *Controller) LeastChance() float32 { return float32(0.75 * c.price) }
+
 // noteWidth follows a lone sequence's widest recent cut, and a batch's mean one.
 func (c *Controller) noteWidth(width float64) {
 	n := float64(c.sequences)
@@ -117,6 +122,9 @@ func (c *Controller) Cut(keep []int, trees []*draft.Tree, fixed, room int, draft
 	}
 	c.noteWidth(float64(c.plan.guesses) / float64(len(trees)))
 	c.priceLevels(trees, keep)
+	if c.pace > 0 && c.plan.guesses > 0 {
+		c.price += (1 - memory) * (c.rowPrice() - c.price)
+	}
 	c.drafts++
 	c.plan.drafting, c.plan.open = drafting.Seconds(), true
 }
@@ -162,6 +170,16 @@ func (c *Controller) draftCost() float64 { return c.draft*float64(len(c.plan.cha
 
 func (c *Controller) cost(guesses int) float64 {
 	return c.draftCost() + c.pass.at(c.plan.fixed+guesses)
+}
+
+// rate is that of the planned round and recent ones together.
+func (c *Controller) rate() float64 {
+	return (c.tokens + c.plan.gains[c.plan.guesses]) / (c.spent + c.cost(c.plan.guesses))
+}
+
+// rowPrice is the tokens that the time of a planned guess's row would give at the going rate.
+func (c *Controller) rowPrice() float64 {
+	return c.rate() * (c.cost(c.plan.guesses) - c.cost(0)) / float64(max(c.plan.guesses, 1))
 }
 
 // best maximises the rate of this round and recent ones together. The round's own rate would be the wrong goal:

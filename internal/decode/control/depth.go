@@ -55,9 +55,7 @@ func (c *Controller) priceLevels(trees []*draft.Tree, keep []int) {
 	for i, tree := range trees {
 		d.noteTree(tree.Nodes[:keep[i]], p.chances[i])
 	}
-	rate := (c.tokens + p.gains[p.guesses]) / (c.spent + c.cost(p.guesses))
-	levelPrice := rate * c.draft / float64(d.levels)
-	rowPrice := rate * (c.cost(p.guesses) - c.cost(0)) / float64(max(p.guesses, 1))
+	levelPrice, rowPrice := c.rate()*c.draft/float64(d.levels), c.rowPrice()
 	worth := func(level int) float64 { return d.tokens[level] - rowPrice*d.rows[level] }
 
 	levels := d.levels
