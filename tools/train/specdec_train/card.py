@@ -11,7 +11,7 @@ from .checkpoint import replace_file
 from .drafter import Drafter
 from .learner import Learner
 from .replay import Acceptance
-from .settings import Recipe, Settings
+from .settings import KINDS, Recipe, Settings
 from .store import Progress
 
 _PATHS = ("model", "init", "suite", "seeds", "exclude", "held_out")
@@ -36,7 +36,7 @@ base_model: {json.dumps(_short(settings.model))}
 tags: [{shape.kind}, speculative-decoding]
 ---
 
-# A {"DSpark" if shape.markov_rank else "DFlash"} drafter for {_short(settings.model)}
+# A {KINDS[shape.kind]} drafter for {_short(settings.model)}
 
 A {len(shape.windows)}-layer drafter with {size / 1e6:.3g}M parameters and block {shape.block}.
 It is in {_format(learner.drafter)}, and reads the target's layers {", ".join(map(str, shape.taps))}.
@@ -75,7 +75,9 @@ def _format(drafter: Drafter) -> str:
         return (
             f"specdec's format for adapted drafters, with the embedding and head of {_short(drafter.adapted['donor'])}"
         )
-    return "DeepSpec's format" if drafter.shape.next_token else "z-lab's format"
+    return (
+        "DeepSpec's format" if drafter.shape.next_token else "DSpine's format" if drafter.bridge else "z-lab's format"
+    )
 
 
 def has_card(folder: Path, step: int) -> bool:

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from . import InputError
+from .bridge import BridgeShape, as_stored, from_stored
 from .drafter import Drafter, Shape
 from .formats import read_origin, read_shape, unknown_keys, write_config
 from .settings import BLOCK, LAYERS, RANK, Settings
@@ -21,7 +22,7 @@ from .tables import EMBEDDING, HEAD, Tables, resized
 from .target import Target, check_folder, one_line
 
 _MASK_FILE = "mask_embedding.pt"
-_BY_TOKEN = {EMBEDDING, HEAD, "markov_head.markov_w1.weight", "markov_head.markov_w2.weight"}
+_BY_TOKEN = {EMBEDDING, HEAD, "markov_head.markov_w1.weight", "markov_head.markov_w2.weight", "bridge.codebook"}
 
 
 def replace_file(path: Path, write: Callable[[Path], object]) -> None:
@@ -43,8 +44,8 @@ def starting_drafter(settings: Settings, target: Target) -> Drafter:
         drafter = load_drafter(settings.init, target)
     else:
         drafter = new_drafter(target, settings.layers or LAYERS, settings.block or BLOCK)
-    if settings.kind == "dspark" and drafter.markov_head is None:
-        drafter = _as_dspark(drafter, settings.rank or RANK)
+    if drafter.shape.kind == "dflash" and settings.kind in _CONVERSIONS:
+        drafter = _CONVERSIONS[settings.kind](drafter, settings.rank or RANK)
     shape = drafter.shape  # Only specdec loads an adapted drafter, and it applies any mask.
     if shape.next_token and not drafter.adapted and (any(shape.windows) or shape.causal):
         raise InputError("DeepSpec's format for DSpark has no sliding or causal layers, and the drafter of --init does")
@@ -98,6 +99,21 @@ def _as_dspark(drafter: Drafter, rank: int) -> Drafter:
     return dspark
 
 
+def _as_dspine(drafter: Drafter, rank: int) -> Drafter:
+    """Gives a DFlash drafter a bridge. Its rows must learn to do without those after them."""
+    if drafter.shape.next_token or any(drafter.shape.windows):
+        raise InputError("DSpine has neither sliding layers nor rows that guess the next token, but --init's does")
+    shape = replace(drafter.shape, causal=True, bridge=BridgeShape(rank, rank))
+    dspine = Drafter(shape, drafter.tables, drafter.adapted).to(drafter.fc.weight.device)
+    dspine.load_state_dict(drafter.state_dict(), strict=False)
+    assert dspine.bridge
+    dspine.bridge.start_from(drafter.tables.embedding)
+    return dspine
+
+
+_CONVERSIONS = {"dspark": _as_dspark, "dspine": _as_dspine}
+
+
 def load_drafter(name: str, target: Target) -> Drafter:
     """Reads a folder or a Hugging Face repository."""
     check_folder(name)
@@ -109,7 +125,9 @@ def load_drafter(name: str, target: Target) -> Drafter:
         )
         config = json.loads((folder / "config.json").read_text(encoding="utf-8-sig"))
         shape, adapted = read_shape(config, target), read_origin(config)
-        tensors = {key: value.float() for key, value in load_file(folder / "model.safetensors").items()}
+        tensors = read_weights(folder)
+        if shape.bridge:
+            from_stored(tensors)
         tokens = config.get("vocab_size") or len(target.head)
         for key in sorted(tensors.keys() & _BY_TOKEN):
             if tensors[key].shape[:-1] != (tokens,):
@@ -122,7 +140,7 @@ def load_drafter(name: str, target: Target) -> Drafter:
             drafter = Drafter(shape, tables, adapted)
         drafter.load_state_dict(tensors | {"feature_scale": torch.ones(drafter.fc.in_features)}, assign=True)
     except KeyError as error:
-        wanted = "a DFlash drafter in z-lab's format, or a DSpark in DeepSpec's or SpecForge's"
+        wanted = "a DFlash drafter in z-lab's format, a DSpark in DeepSpec's or SpecForge's, or a DSpine"
         raise InputError(f"{name}: config.json lacks {error}; give {wanted}") from None
     except (OSError, ValueError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise InputError(f"cannot load the drafter {name}: {one_line(error)}") from None
@@ -131,6 +149,16 @@ def load_drafter(name: str, target: Target) -> Drafter:
     if (folder / _MASK_FILE).exists():
         print(f"{name}: ignoring {_MASK_FILE}, and using the mask token's embedding", file=sys.stderr)
     return drafter.to(target.device)
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    """In F32. A matrix of int8, as in the bundled drafter, has a scale for each group of values in a row."""
+    tensors = load_file(folder / "model.safetensors")
+    for name in [name for name, tensor in tensors.items() if tensor.dtype == torch.int8]:
+        if (scales := tensors.pop(name + "_scale", None)) is None:
+            raise ValueError(f"{name} is int8, and has no {name}_scale")
+        tensors[name] = (tensors[name].unflatten(1, (scales.shape[1], -1)) * scales.float()[..., None]).flatten(1)
+    return {name: tensor.float() for name, tensor in tensors.items()}
 
 
 def _take_tables(tensors: dict[str, Tensor], target: Target, tied: bool) -> Tables:
@@ -149,7 +177,12 @@ def save_drafter(drafter: Drafter, target: Target, folder: Path) -> None:
     tensors["fc.weight"] = tensors["fc.weight"] * tensors.pop("feature_scale")
     if drafter.shape.next_token or drafter.tables is not target.tables:  # DeepSpec never borrows the target's.
         tensors |= drafter.tables.tensors(tie=drafter.adapted is not None)
-    stored = {name: tensor.to("cpu", torch.bfloat16, copy=True) for name, tensor in tensors.items()}
+    if drafter.bridge:
+        as_stored(tensors, len(drafter.layers))
+    stored = {
+        name: tensor.to("cpu", torch.bfloat16 if tensor.is_floating_point() else None, copy=True)
+        for name, tensor in tensors.items()
+    }
     config = json.dumps(write_config(drafter, target), indent=2)
     replace_file(folder / "config.json", lambda path: path.write_text(config + "\n"))
     # save_file would make the weights unreadable to other users, such as a server's.

@@ -1,4 +1,4 @@
-"""The DFlash drafter, and DSpark, which adds two heads to it. Parameters carry their names in checkpoints."""
+"""The DFlash drafter. DSpark adds two heads to it, and DSpine a bridge. Its layers carry their names in checkpoints."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import Mask, View, attend
+from .bridge import Bridge, BridgeShape
 from .heads import Confidence, Markov
 from .tables import Tables
 
@@ -34,6 +35,8 @@ class Shape:
     next_token: bool = False  # Each row guesses the token after it, as in DSpark, and not the one in its place.
     markov_rank: int = 0
     confidence_inputs: int = 0  # 0 without that head.
+    candidates: int = 0  # On a GPU, specdec gives the Markov bias only to this many of a row's best tokens.
+    bridge: BridgeShape | None = None
 
     @property
     def guesses(self) -> int:
@@ -41,7 +44,11 @@ class Shape:
 
     @property
     def kind(self) -> str:
-        return "dspark" if self.markov_rank else "dflash"
+        return "dspine" if self.bridge else "dspark" if self.markov_rank else "dflash"
+
+    @property
+    def rank(self) -> int:
+        return self.bridge.rank if self.bridge else self.markov_rank
 
 
 class Norm(nn.RMSNorm):
@@ -113,6 +120,7 @@ class Drafter(nn.Module):
         self.layers = nn.ModuleList(Layer(shape) for _ in shape.windows)
         self.markov_head = Markov(len(tables.head), shape.markov_rank) if shape.markov_rank else None
         self.confidence_head = Confidence(shape.confidence_inputs) if shape.confidence_inputs else None
+        self.bridge = Bridge(shape.bridge, len(self.layers), shape.hidden, len(tables.head)) if shape.bridge else None
         self.register_buffer("feature_scale", torch.ones(self.fc.in_features))
 
     def rotation(self, positions: Tensor) -> Rotation:
@@ -128,10 +136,10 @@ class Drafter(nn.Module):
         return [layer.self_attn.keys_and_values(context, rotation) for layer in self.layers]  # type: ignore
 
     def blocks(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, Rotation]:
-        """The input rows of a block for each anchor token [batch, blocks] at its position."""
+        """The input tokens of a block for each anchor token [batch, blocks] at its position."""
         ids = F.pad(tokens[..., None], (0, self.shape.block - 1), value=self.shape.mask_token)
         positions = positions[..., None] + torch.arange(self.shape.block, device=tokens.device)
-        return self.tables.embedding[ids.flatten(1)].float(), self.rotation(positions.flatten(1))
+        return ids.flatten(1), self.rotation(positions.flatten(1))
 
     def masks(self, starts: Tensor, anchors: Tensor, context: int, tiled: bool = False) -> list[Mask]:
         shape, masks = self.shape, {}
@@ -141,20 +149,34 @@ class Drafter(nn.Module):
             masks[window] = view.tiled() if tiled else view.dense()
         return [masks[window] for window in shape.windows]
 
-    def forward(self, x: Tensor, rotation: Rotation, context: Sequence[KeysAndValues], masks: Sequence[Mask]) -> Tensor:
-        """The rows that guess: [batch, blocks, guesses, hidden]."""
-        for layer, keys_and_values, mask in zip(self.layers, context, masks, strict=True):
+    def forward(
+        self, tokens: Tensor, rotation: Rotation, context: Sequence[KeysAndValues], masks: Sequence[Mask]
+    ) -> Tensor:
+        """The rows that guess: [batch, blocks, guesses, hidden]. A bridge's last write and the norm are yet to come."""
+        x, block = self.tables.embedding[tokens].float(), self.shape.block
+        for index, (layer, keys_and_values, mask) in enumerate(zip(self.layers, context, masks, strict=True)):
+            if self.bridge is not None and index:
+                anchors, rows = x.unflatten(1, (-1, block)).split([1, block - 1], 2)
+                rows = self.bridge.write(index - 1, rows, self.bridge.heard(index - 1, rows, tokens[:, ::block]))
+                x = torch.cat([anchors, rows], 2).flatten(1, 2)
             x = layer(x, rotation, keys_and_values, mask)
-        return self.norm(x.unflatten(1, (-1, self.shape.block))[:, :, -self.shape.guesses :])
+        return x.unflatten(1, (-1, block))[:, :, -self.shape.guesses :]
 
-    def following(self, hidden: Tensor, previous: Tensor) -> Tensor:
+    def following(self, rows: Tensor, previous: Tensor) -> Tensor:
         """What `head` turns into logits, given the token before each guess.
 
         DSpark's logits are H·h + W2·e, which is the single product [H W2]·[h; e].
         """
+        if self.bridge is not None:
+            rows = self.bridge.write(-1, rows, self.bridge.of_tokens(previous))
         if self.markov_head is None:
-            return hidden
-        return torch.cat([hidden, self.markov_head.markov_w1(previous)], -1)
+            return self.norm(rows)
+        return torch.cat([self.norm(rows), self.markov_head.markov_w1(previous)], -1)
+
+    def proposing(self, rows: Tensor, anchors: Tensor) -> Tensor:
+        """What `head` turns into the logits that give a DSpine its candidates, before any guess is known."""
+        assert self.bridge is not None
+        return self.norm(self.bridge.write(-1, rows, self.bridge.heard(-1, rows, anchors)))
 
     def head(self, tokens: Tensor | slice = slice(None)) -> Tensor:
         rows = self.tables.head[tokens]

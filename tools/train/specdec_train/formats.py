@@ -1,12 +1,22 @@
-"""A drafter's config.json: z-lab's for DFlash, and DeepSpec's if rows guess the next token, as DSpark's do."""
+"""A drafter's config.json: z-lab's for DFlash and DSpine, and DeepSpec's if rows guess the next token."""
 
 import math
 from typing import Any
 
+from .bridge import BridgeShape
 from .drafter import Drafter, Shape
 from .target import Target
 
-ADAPTED = "specdec_adapted"
+ADAPTED, _CANDIDATES = "specdec_adapted", "specdec_candidates"
+_BRIDGE, _BRIDGED_LAYERS = "selected_prefix_code_bridge", "selected_prefix_feature_layers"
+_REFINEMENT, _SECOND_PASS = "selected_prefix_last_write_refine", "code_bridge_second_pass"
+_DSPINE = {  # This is the one variant that DSpine's servers run.
+    "selected_prefix_terminal": False,
+    "selected_prefix_decode_mode": "serial",
+    "selected_prefix_feature_writes": True,
+    "selected_prefix_feature_write_mode": "independent",
+    "selected_prefix_feature_next_token_rows": False,
+}
 # The values that the trainer implements, for each key that has others.
 _IMPLEMENTED: dict[str, tuple[Any, ...]] = {
     "input_embedding_scale": (1,),
@@ -19,6 +29,8 @@ _IMPLEMENTED: dict[str, tuple[Any, ...]] = {
     "attention_mode": ("gqa", "mha"),
     "markov_head_type": ("vanilla",),
     "projector_type": ("dspark",),
+    "selected_prefix_feature_reliability": (None,),
+    **{key: (value,) for key, value in _DSPINE.items()},
 }
 _CAUSAL = ("is_causal", "causal", "causal_head", "dflash_query_causal", "draft_block_causal")  # The first one counts.
 _NEOX = ("rope_is_neox_style", "is_neox_style")
@@ -26,6 +38,7 @@ _KNOWN = {
     *_IMPLEMENTED,
     *_CAUSAL,
     *_NEOX,
+    *(_BRIDGE, _BRIDGED_LAYERS, _REFINEMENT, _SECOND_PASS),
     *("block_size", "mask_token_id", "target_layer_ids", "num_target_layers", "sample_from_anchor"),
     *("use_swa", "swa_window_size", "markov_rank", "enable_confidence_head", "confidence_head_with_markov"),
 }
@@ -61,7 +74,16 @@ def read_shape(config: dict[str, Any], target: Target) -> Shape:
         next_token=next_token,
         markov_rank=rank,
         confidence_inputs=confidence_inputs if config.get("enable_confidence_head") else 0,
+        candidates=config.get(_CANDIDATES, 0),
+        bridge=_read_bridge(config) if _BRIDGE in config else None,
     )
+
+
+def _read_bridge(config: dict[str, Any]) -> BridgeShape:
+    if config[_BRIDGED_LAYERS] != list(range(1, config["num_hidden_layers"] + 1)):
+        raise ValueError(f"the trainer implements only a bridge after every layer, and {_BRIDGED_LAYERS} omits one")
+    candidates = (config.get(_SECOND_PASS) or config[_REFINEMENT])["head_topk"]
+    return BridgeShape(config[_BRIDGE]["code_size"], config[_BRIDGE]["rank"], candidates)
 
 
 def _read_masks(config: dict[str, Any]) -> tuple[tuple[int | None, ...], bool | None]:
@@ -123,7 +145,7 @@ def _target_fields(target: Target) -> dict[str, int]:
 
 def write_config(drafter: Drafter, target: Target) -> dict[str, Any]:
     shape = drafter.shape
-    reading = {"mask_token_id": shape.mask_token, "target_layer_ids": shape.taps}
+    reading = {"mask_token_id": shape.mask_token, "target_layer_ids": shape.taps} | _bridge(shape)
     config = {
         "architectures": ["Qwen3DSparkModel" if shape.next_token else "DFlashDraftModel"],
         "model_type": "qwen3",
@@ -155,6 +177,17 @@ def write_config(drafter: Drafter, target: Target) -> dict[str, Any]:
     return config
 
 
+def _bridge(shape: Shape) -> dict[str, Any]:
+    if not (bridge := shape.bridge):
+        return {}
+    return _DSPINE | {
+        "draft_block_causal": shape.causal,
+        _BRIDGE: {"code_size": bridge.code_size, "rank": bridge.rank, "eps": 1e-6},
+        _BRIDGED_LAYERS: list(range(1, len(shape.windows) + 1)),
+        _REFINEMENT: {"kind": "exact_sender", "version": 1, "head_topk": bridge.candidates, "weight": 1.0},
+    }
+
+
 def _heads(shape: Shape) -> dict[str, Any]:
     return {
         "markov_rank": shape.markov_rank,
@@ -163,4 +196,4 @@ def _heads(shape: Shape) -> dict[str, Any]:
         "confidence_head_with_markov": shape.confidence_inputs > shape.hidden,
         "num_anchors": 512,  # DeepSpec needs the key to load a drafter, and uses it only to train.
         "tie_word_embeddings": False,
-    }
+    } | ({_CANDIDATES: shape.candidates} if shape.candidates else {})

@@ -4,6 +4,13 @@ import torch
 from torch import Tensor, nn
 
 
+def principal_components(embedding: Tensor, most: int) -> Tensor:
+    """A short row of unit size for each token. Starting from these, a rare token borrows from those like it."""
+    rows = nn.functional.normalize(embedding.float() - embedding.float().mean(0))
+    axes = torch.linalg.eigh(rows.T @ rows).eigenvectors[:, -most:]
+    return nn.functional.rms_norm(rows @ axes, axes.shape[1:])
+
+
 class Markov(nn.Module):
     """Adds W2·W1[previous token] to a row's logits. W2 starts at zero, so a new head changes no guess."""
 
@@ -14,11 +21,8 @@ class Markov(nn.Module):
 
     @torch.no_grad()
     def start_from(self, embedding: Tensor) -> None:
-        """W1 starts as the embedding's principal components, so a rare token borrows from those like it."""
-        rows = nn.functional.normalize(embedding.float() - embedding.float().mean(0))
-        rank = min(self.markov_w1.embedding_dim, rows.shape[1])
-        axes = torch.linalg.eigh(rows.T @ rows).eigenvectors[:, -rank:]
-        self.markov_w1.weight[:, :rank] = nn.functional.rms_norm(rows @ axes, [rank])
+        components = principal_components(embedding, self.markov_w1.embedding_dim)
+        self.markov_w1.weight[:, : components.shape[1]] = components
 
 
 class Confidence(nn.Module):

@@ -17,6 +17,7 @@ from .target import Target
 from .team import Team
 
 _WARM_UP_STEPS, _DECAY_SHARE = 100, 0.8
+_CODE_RATE = 8  # A Markov head's first table has entries of about 1, so it needs larger steps than other weights.
 _BATCH_VALUES = 12 << 20  # Tokens times hidden size in a GPU's default batch.
 
 
@@ -50,13 +51,19 @@ class Learner:
         self.batches = batches
         self.objective = Objective(target, self.rows * anchors)
         self.noise = torch.Generator(target.device)
-        # Muon suits neither a vector nor a head, whose rows are learnt one by one.
-        matrices = [weight for name, weight in drafter.named_parameters() if weight.ndim == 2 and "_head" not in name]
-        others = [weight for name, weight in drafter.named_parameters() if weight.ndim == 1 or "_head" in name]
+        matrices, others, codes = [], [], []
+        for name, weight in drafter.named_parameters():
+            if "markov_w1" in name:
+                codes.append(weight)
+            elif weight.ndim == 1 or "_head" in name or "codebook" in name:
+                others.append(weight)  # Muon suits neither a vector nor a table, whose rows are learnt one by one.
+            else:
+                matrices.append(weight)
+        groups: list[dict[str, Any]] = [{"params": others}, *([{"params": codes, "gain": _CODE_RATE}] if codes else [])]
         muon = torch.optim.Muon if target.device.type == "cuda" else Float32Muon
         self.optimizers = [
             muon(matrices, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
-            torch.optim.AdamW(others, weight_decay=0.0),
+            torch.optim.AdamW(groups, weight_decay=0.0),
         ]
 
     def _batch(self, index: int, long_share: float) -> Batch:
@@ -95,7 +102,8 @@ class Learner:
         guessing = [weight for name, weight in self.drafter.named_parameters() if "confidence_head" not in name]
         torch.nn.utils.clip_grad_norm_(guessing, 1.0)
         for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = rate
+            for group in optimizer.param_groups:
+                group["lr"] = rate * group.get("gain", 1)
             optimizer.step()
             optimizer.zero_grad()
         return total

@@ -52,18 +52,18 @@ class Objective:
 
         starts = anchors - anchors % length
         masks = drafter.masks(starts[None], anchors[None], len(tokens), tiled=device.type == "cuda")
-        rows, rotation = drafter.blocks(tokens[None, anchors], positions[None, anchors])
+        blocks, rotation = drafter.blocks(tokens[None, anchors], positions[None, anchors])
         context = features.flatten(0, 1)[None], drafter.rotation(positions[None])
-        wanted = fused(_mean_rows, device)(drafter, *labels)
+        wanted, written = fused(_head_rows, device)(drafter, *labels, tokens)
         guesses = Guesses(at, tokens[at - 1], ids[at, 0])
         with precision(self.target):
-            entropies, chances, doubts, right = fused(_score, device)(
-                drafter, context, rows, rotation, masks, vocabulary, bias, wanted, drafter.head(tokens), guesses
+            entropies, chances, proposing, doubts, right = fused(_score, device)(
+                drafter, context, blocks, rotation, masks, vocabulary, bias, wanted, written, guesses
             )
         # A sampled token x is accepted with chance min(1, q(x)/p(x)), whose mean is 1 less the total variation.
         chances = (chances - likelihood.masked_fill(~sampled, 0)[at]).clamp(max=0).exp()
         overlaps = torch.where(sampled[at], chances, (-entropies).clamp(max=0).exp())  # Greedy text strays from labels.
-        losses = (1 - recipe.variation) * entropies + recipe.variation * 2 * (1 - overlaps)
+        losses = (1 - recipe.variation) * entropies + recipe.variation * 2 * (1 - overlaps) + proposing
         # A guess's weight grows with its own chance, so those weights would make the confidence head too sure.
         reached = counted * _product_before(right)
         return _mean(losses, row_weights(chances.detach(), counted, recipe)) + _mean(doubts, reached)
@@ -141,14 +141,15 @@ def _shortlist(
     return torch.cat([likely, others]), bias, known
 
 
-def _mean_rows(drafter: Drafter, ids: Tensor, shares: Tensor) -> Tensor:
-    return (drafter.head(ids) * shares[..., None]).sum(1)
+def _head_rows(drafter: Drafter, ids: Tensor, shares: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """For each position, the mean row of its label, and the row of the token that was written."""
+    return (drafter.head(ids) * shares[..., None]).sum(1), drafter.head(tokens)
 
 
 def _score(
     drafter: Drafter,
     context: tuple[Tensor, Rotation],
-    rows: Tensor,
+    blocks: Tensor,
     rotation: Rotation,
     masks: list[Mask],
     vocabulary: Tensor,
@@ -156,18 +157,22 @@ def _score(
     wanted: Tensor,
     written: Tensor,
     guesses: Guesses,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Each guess's cross entropy and its log-probability of the token written there, then a confidence head's loss and
-    label.
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Each guess's cross entropy and its log-probability of the token written there, the cross entropy of a DSpine's
+    candidates, and a confidence head's loss and label.
 
     Logits are linear in the head, so one product with the labels' mean row, `wanted`, covers a whole soft label.
     """
-    hidden = drafter.following(drafter(rows, rotation, drafter.read(*context), masks)[0], guesses.previous)
-    logits = F.linear(hidden, drafter.head(vocabulary)).float()
+    rows, head = drafter(blocks, rotation, drafter.read(*context), masks)[0], drafter.head(vocabulary)
+    hidden = drafter.following(rows, guesses.previous)
+    logits = F.linear(hidden, head).float()
     total = (logits + bias).logsumexp(-1)
-    doubts, right = torch.zeros_like(total), torch.zeros_like(total)
+    proposing, doubts, right = (torch.zeros_like(total) for _ in range(3))
+    if drafter.bridge is not None:
+        first = drafter.proposing(rows, guesses.previous[:, 0])
+        proposing = (F.linear(first, head).float() + bias).logsumexp(-1) - (first * wanted[guesses.at]).sum(-1)
     if drafter.confidence_head is not None:  # It only watches, so that it costs the guesses nothing.
         right = (vocabulary[logits.argmax(-1)] == guesses.best).float()
         doubts = F.binary_cross_entropy_with_logits(drafter.confidence_head(hidden.detach()), right, reduction="none")
     entropies = total - (hidden * wanted[guesses.at]).sum(-1)
-    return entropies, (hidden * written[guesses.at]).sum(-1) - total, doubts, right
+    return entropies, (hidden * written[guesses.at]).sum(-1) - total, proposing, doubts, right

@@ -106,12 +106,16 @@ def _rounds(target: Target, drafter: Drafter, records: Sequence[Record]) -> Tens
         context = drafter.read(features, drafter.rotation(torch.arange(length, device=device)[None]))
         while len(live := (anchors < last)[:, 0].nonzero()[:, 0]):
             at, text = anchors[live], tokens[live]
-            rows, rotation = drafter.blocks(text.gather(1, at), at)
+            blocks, rotation = drafter.blocks(text.gather(1, at), at)
             seen = [(keys[live], values[live]) for keys, values in context]
-            hidden = drafter(rows, rotation, seen, drafter.masks(torch.zeros_like(at), at, length))[:, 0]
+            rows = drafter(blocks, rotation, seen, drafter.masks(torch.zeros_like(at), at, length))[:, 0]
             # A guess counts only if those before it are right, so the text can stand for them.
             places = (at + ahead).clamp(max=length - 1)
-            logits, written = drafter.following(hidden, text.gather(1, places - 1)) @ head.T, text.gather(1, places)
+            logits, written = drafter.following(rows, text.gather(1, places - 1)) @ head.T, text.gather(1, places)
+            if bridge := drafter.shape.bridge:
+                first = drafter.proposing(rows, text.gather(1, at)[:, 0]) @ head.T
+                ids = first.topk(bridge.candidates).indices
+                logits = torch.full_like(logits, -1e20).scatter(-1, ids, logits.gather(-1, ids))
             right = logits.argmax(-1) == written
             if len(hot := heat[live].nonzero()[:, 0]):
                 where, temperature = (live[hot, None], places[hot]), heat[live[hot], None, None]

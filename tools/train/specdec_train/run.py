@@ -1,6 +1,7 @@
 """A training run: write conversations, compare recipes, train, and describe the result."""
 
 import copy
+import json
 import math
 import sys
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from .checkpoint import load_drafter, save_drafter, starting_drafter
 from .console import Console
 from .corpus import Corpus, write_part
 from .drafter import Drafter
+from .formats import read_shape
 from .learner import Learner, schedule
 from .replay import Acceptance, Record, record, replay
 from .seeds import split_prompts
@@ -29,6 +31,10 @@ _WRITING_SHARE = 0.3
 _HELD_OUT_SHARE = 0.05  # Of a CPU's time for answering the held-out prompts, and as much for measuring on them.
 _FEWEST_TOKENS = 8  # Writing is not cut short until the mean answer has this many.
 _TRIAL_RATE = 0.4  # Of the peak: a short run has no time to recover from the full rate.
+
+
+def _sizes(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}
 
 
 class Run:
@@ -51,6 +57,7 @@ class Run:
         self.store = Store(settings, recipe, templates, inputs, target.fingerprint(), team)
         self.progress = self.store.progress
         self.console = Console(team, self.store.elapsed)
+        self._keep_stored_shape()
         self._check_shape()
         team.copy_first(self.drafter.state_dict().values())  # Machines may differ over a new DSpark's eigenvectors.
         if settings.seeds and not self.mix.seed_share:
@@ -88,13 +95,24 @@ class Run:
         write_card(learner, self.recipe, recipe, self.progress, result, len(self.records))
         self.console.say(f"wrote {out}: held-out acceptance {result.length:.3f}")
 
+    def _keep_stored_shape(self) -> None:
+        """The folder of --init may hold another drafter by now, as the bundled one's does after an upgrade."""
+        state, config = self.store.learner_state, Path(self.settings.out, "config.json")
+        if not state or _sizes(state[0]) == _sizes(self.drafter.state_dict()):
+            return
+        if not self.team.agree(config.exists()):
+            raise InputError(f"{self.settings.init} has changed since the run began, and {config} is missing")
+        shape = read_shape(self.team.agree(json.loads(config.read_bytes()) if self.team.leads else {}), self.target)
+        tables = self.drafter.tables if self.drafter.adapted else self.target.tables
+        self.drafter = Drafter(shape, tables, self.drafter.adapted).to(self.team.device)
+
     def _check_shape(self) -> None:
         settings, shape = self.settings, self.drafter.shape
         for flag, given, has in (
             ("--layers", settings.layers, len(shape.windows)),
             ("--block", settings.block, shape.guesses + 1),
             ("--kind", settings.kind, shape.kind),
-            ("--rank", settings.rank, shape.markov_rank),
+            ("--rank", settings.rank, shape.rank),
         ):
             if given not in (None, has):
                 conflict = f"{flag} {given} cannot change the drafter of --init, which has {has}"

@@ -7,6 +7,7 @@ from . import InputError
 
 LAYERS, BLOCK, RANK = 3, 16, 256
 ANCHORS, CPU_ANCHORS = 128, 32
+KINDS = {"dflash": "DFlash", "dspark": "DSpark", "dspine": "DSpine"}
 
 
 def _flag(default: Any, kind: type, text: str, low: float = 0, high: float = 1e9, **options: Any) -> Any:
@@ -69,8 +70,10 @@ class Settings:
     thinking: bool = _flag(False, bool, "turn on the chat template's thinking mode")
     sampling: float = _flag(0.0, float, "the share of conversations that teach sampling at temperature 1", high=1)
 
-    kind: str | None = _flag(None, str, "by default that of --init, or else dflash", choices=("dflash", "dspark"))
-    rank: int | None = _flag(None, int, f"the rank of a new DSpark's Markov head (default {RANK})", low=1, high=1 << 14)
+    kind: str | None = _flag(None, str, "by default that of --init, or else dflash", choices=tuple(KINDS))
+    rank: int | None = _flag(
+        None, int, f"of a new DSpark's head or DSpine's bridge (default {RANK})", low=1, high=1 << 14
+    )
     layers: int | None = _flag(None, int, f"layers of a new drafter (default {LAYERS})", low=1, high=64)
     block: int | None = _flag(
         None, int, f"a new drafter's guesses, plus one for the anchor (default {BLOCK})", low=2, high=64
@@ -98,7 +101,7 @@ class Settings:
         _check(self)
         if self.rows and self.rows % self.join:
             raise InputError(f"--rows must be a multiple of --join, which is {self.join}")
-        if self.rank and self.kind != "dspark":
-            raise InputError("--rank needs --kind dspark")
+        if self.rank and self.kind in (None, "dflash"):
+            raise InputError("--rank needs --kind dspark or dspine")
         for change in self.compare:
             Recipe().changed(change)

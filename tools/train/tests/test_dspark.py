@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from support import BLOCK, FIXTURES, ROOT, counts, counts_of_specdec, facts, train, without
 
-from specdec_train.checkpoint import load_drafter, save_drafter
+from specdec_train.checkpoint import load_drafter, read_weights, save_drafter
 from specdec_train.target import Target
 
 DEEPSPEC = ROOT / "draft" / "dflash" / "testdata" / "deepspec-dspark"
@@ -104,3 +105,38 @@ def test_the_confidence_head_changes_no_other_weight(flags: list[str], dspark: P
         train(flags, tmp_path / out, "--init", start, "--steps", 4)
     want, got = (load_file(tmp_path / out / "model.safetensors") for out in ("without", "with"))
     torch.testing.assert_close({name: got[name] for name in want}, want, atol=0, rtol=0)
+
+
+def test_a_run_goes_on_after_its_start_became_a_dspark(
+    flags: list[str], trained: Path, dspark: Path, tmp_path: Path
+) -> None:
+    start = shutil.copytree(trained, tmp_path / "start")
+    train(flags, tmp_path / "kept", "--init", start, "--steps", 2)
+    shutil.copytree(tmp_path / "kept", tmp_path / "upgraded")
+    train(flags, tmp_path / "kept", "--init", start, "--steps", 4)
+    shutil.copytree(dspark, start, dirs_exist_ok=True)
+    train(flags, tmp_path / "upgraded", "--init", start, "--steps", 4)
+    want, got = (load_file(tmp_path / out / "model.safetensors") for out in ("kept", "upgraded"))
+    torch.testing.assert_close(got, want, atol=0, rtol=0)
+
+
+def test_the_number_of_candidates_is_kept(qwen3: Target, tmp_path: Path) -> None:
+    shutil.copytree(DEEPSPEC, tmp_path, dirs_exist_ok=True)
+    config = json.loads((DEEPSPEC / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"specdec_candidates": 8}))
+    save_drafter(load_drafter(str(tmp_path), qwen3), qwen3, tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text())["specdec_candidates"] == 8
+
+
+def test_a_packed_drafter_keeps_its_weights_and_guesses(flags: list[str], model: Path, tmp_path: Path) -> None:
+    whole, packed = tmp_path / "whole", tmp_path / "packed"
+    train(flags, whole, "--kind", "dspark", "--rank", 32)
+    packed.mkdir()
+    shutil.copy(whole / "config.json", packed)
+    weights = subprocess.check_output(["go", "run", "./tools/packdrafter", whole], cwd=ROOT)
+    (packed / "model.safetensors").write_bytes(weights)
+    assert load_file(packed / "model.safetensors")["markov_head.markov_w2.weight"].dtype == torch.int8
+    want, got = read_weights(whole), read_weights(packed)
+    assert want.keys() - got.keys() == {"embed_tokens.weight", "lm_head.weight"}
+    assert all((got[name] - want[name]).norm() <= 0.01 * want[name].norm() for name in got)
+    assert counts_of_specdec(model, packed, BLOCK) == counts(whole)

@@ -62,15 +62,15 @@ def test_the_loss_is_that_of_each_block_alone(
         context = drafter.read(features, drafter.rotation(torch.arange(at)[None]))
         rows, rotation = drafter.blocks(tokens[row, None, at, None], torch.tensor([[at]]))
         hidden = drafter(rows, rotation, context, [torch.ones(1, 1, 4, at + 4, dtype=torch.bool)] * 2)
-        logits = (hidden[0, 0] @ target.head.T).detach().log_softmax(-1)
+        logits = (drafter.norm(hidden[0, 0]) @ target.head.T).detach().log_softmax(-1)
         for k, token in enumerate(tokens[row, at + 1 : at + 4]):
             total, weight_sum = total - math.exp(-k / 5) * float(logits[k, token]), weight_sum + math.exp(-k / 5)
     assert got.item() == pytest.approx(total / weight_sum, rel=tolerance)
 
 
-def new_dspark(target: Target) -> Drafter:
+def new_dspark(target: Target, kind: str = "dspark") -> Drafter:
     torch.manual_seed(0)
-    return starting_drafter(Settings(kind="dspark", rank=4, layers=1, block=4), target)
+    return starting_drafter(Settings(kind=kind, rank=4, layers=1 + (kind == "dspine"), block=4), target)
 
 
 def answers(tokens: torch.Tensor, sampled: bool = False) -> Batch:
@@ -127,10 +127,11 @@ def test_variation_is_the_distance_from_the_label(target: Target, sampled: bool)
     assert float(mean) == pytest.approx(float((label - q).abs().sum()), rel=1e-4)
 
 
-def test_a_dspark_compiles_whole_and_once_in_bf16(model: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+@pytest.mark.parametrize("kind", ["dspark", "dspine"])
+def test_the_loss_compiles_whole_and_once_in_bf16(model: Path, monkeypatch: pytest.MonkeyPatch, kind: str) -> None:
     """This is as near to a GPU's path as a CPU gets."""
     target = Target(str(model), torch.device("cpu"), torch.bfloat16)
-    drafter, tokens = new_dspark(target), torch.randint(20, (4, 12))
+    drafter, tokens = new_dspark(target, kind), torch.randint(20, (4, 12))
     assert drafter.head().dtype == torch.bfloat16  # Or else measuring would convert all of it in every round.
     loss = partial(Objective(target, 16), drafter)
     eager = loss(answers(tokens), Recipe(), torch.Generator())

@@ -11,7 +11,7 @@ from support import FIXTURES, ROOT, counts, counts_of_specdec, train, without
 ADAPTED, MODEL = ROOT / "adapt" / "testdata" / "v1" / "finished", FIXTURES / "llama-odd"
 
 
-@pytest.mark.parametrize("kind", ["dflash", "dspark"])
+@pytest.mark.parametrize("kind", ["dflash", "dspark", "dspine"])
 def test_it_learns_and_specdec_agrees(flags: list[str], tmp_path: Path, kind: str) -> None:
     more = ["--model", MODEL, "--init", ADAPTED, "--kind", kind, "--rate", 0.01]
     result = train(without(flags, "--layers", "--block"), tmp_path, *more)
