@@ -50,8 +50,8 @@ func loadMarkov(w load.Scope, c *config, draftTokens int) *markov {
 	return m
 }
 
-// among gives a vanilla bias to only each row's best tokens, so that a GPU needs no kernels for each level.
-func (m *markov) among(candidates int) selector {
+// asSelector gives a vanilla bias to only each row's best tokens, so that a GPU needs no kernels for each level.
+func (m *markov) asSelector(candidates int) selector {
 	return &codebooks{predecessor: m.w1, successor: m.w2, candidates: candidates, query: make([]float32, m.size)}
 }
 

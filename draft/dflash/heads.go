@@ -31,8 +31,13 @@ func loadHeads(w load.Scope, c *config, m *model, v *vocabulary) (h heads) {
 		w = w.In("logit_head") // as early versions of SpecForge saved them
 	}
 	switch {
-	case c.Candidates > 0 && !beam.Narrows(w.Device):
-		return heads{selector: loadMarkov(w.In("markov_head"), c, v.Size).among(c.Candidates)}
+	case c.Candidates > 0:
+		w.Ignore("confidence_head.") // The config has turned it off.
+		bias := loadMarkov(w.In("markov_head"), c, v.Size)
+		if beam.Queued(w.Device) {
+			return heads{selector: bias.asSelector(c.Candidates)}
+		}
+		return heads{bias: bias}
 	case c.MarkovRank > 0:
 		h.bias = loadMarkov(w.In("markov_head"), c, v.Size)
 	case c.domino():

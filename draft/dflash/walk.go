@@ -40,12 +40,12 @@ func (d *Drafter) startWalk(jobs []job) {
 	if jobs[0].rare != nil {
 		b.Tables = d.shortlist.name(p, jobs)
 	}
-	if jobs[0].LeastChance > 0 && beam.Narrows(p.Backend) {
+	if jobs[0].LeastChance > 0 && !beam.Queued(p.Backend) {
 		b.Span = min(b.Span, shortSpan)
 	}
 	d.requests = d.requests[:0]
 	for i, j := range jobs {
-		j.Depth, jobs[i].depth = d.depth(j.Request), b.Span
+		j.Depth, jobs[i].depth = d.depth(j.Request), b.Span // From here on, logits are made a span at a time.
 		d.requests = append(d.requests, j.Request)
 	}
 	b.Plan(d.requests)

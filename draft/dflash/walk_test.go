@@ -1,12 +1,8 @@
 package dflash_test
 
 import (
-	"bytes"
 	"math"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,9 +12,7 @@ import (
 	"github.com/specdec/specdec/draft/dflash"
 	"github.com/specdec/specdec/draft/internal/contract"
 	"github.com/specdec/specdec/internal/backend"
-	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/fixture"
-	"github.com/specdec/specdec/internal/weight"
 	"github.com/specdec/specdec/models"
 )
 
@@ -85,22 +79,8 @@ func TestALeastChanceSparesWorkAndKeepsTheLikelierGuesses(t *testing.T) {
 	}
 }
 
-// withCandidates is a vanilla DSpark that asks for some candidates, and so has no confidence head.
 func withCandidates(t *testing.T, n int) string {
-	dir := edited(t, "deepspec-dspark", func(c object) { c["specdec_candidates"], c["enable_confidence_head"] = n, false })
-	files, err := checkpoint.Open("testdata/deepspec-dspark")
-	require.NoError(t, err)
-	defer files.Close()
-	tensors := map[string]weight.Tensor{}
-	for _, name := range files.Names() {
-		if !strings.HasPrefix(name, "confidence_head") {
-			tensors[name], _ = files.Tensor(name)
-		}
-	}
-	var stored bytes.Buffer
-	require.NoError(t, checkpoint.WriteSafetensors(&stored, tensors))
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "model.safetensors"), stored.Bytes(), 0o600))
-	return dir
+	return edited(t, "deepspec-dspark", func(c object) { c["specdec_candidates"], c["enable_confidence_head"] = n, false })
 }
 
 func TestOnACardTheBiasMayBeKeptToCandidates(t *testing.T) {
@@ -111,6 +91,7 @@ func TestOnACardTheBiasMayBeKeptToCandidates(t *testing.T) {
 	for i, r := range []*rig{host, card} {
 		d, err := r.load(dir, r.model, dflash.Options{})
 		require.NoError(t, err)
+		assert.Equal(t, i*candidates, d.Info().Shortlist)
 		text := r.randomText(d, 40)
 		scores[i] = lastScores(t, text.Session(t, d, n), text.Tokens[n:n+4])
 	}

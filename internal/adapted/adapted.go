@@ -1,6 +1,6 @@
 // Package adapted writes the folder of a block drafter that was moved to another target, and finds it again.
 //
-// The folder is an ordinary DFlash checkpoint. It has the drafter's layers, the embedding and head of the model that
+// The folder is a checkpoint in the drafter's format. It has the drafter's layers, the embedding and head of the model that
 // the drafter was trained for, which is called the donor, and a new fc.weight that reads the new target's layers.
 package adapted
 

@@ -9,9 +9,11 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"log"
 	"os"
 
+	"github.com/specdec/specdec/internal/adapted"
 	"github.com/specdec/specdec/internal/checkpoint"
 	"github.com/specdec/specdec/internal/weight"
 )
@@ -31,6 +33,9 @@ func run(folder string) error {
 		return err
 	}
 	defer files.Close()
+	if adapted.RecordOf(files.Config).Version != 0 {
+		return errors.New("an adapted drafter needs its own embedding and head; pack its map with packmap")
+	}
 	tensors := map[string]weight.Tensor{}
 	for _, name := range files.Names() {
 		switch t, _ := files.Tensor(name); {

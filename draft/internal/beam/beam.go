@@ -1,6 +1,6 @@
 // Package beam grows the trees of many requests together, a level at a time, for drafters whose guesses depend on the
 // guesses before them. The shape of every level is known from the start and the device picks its nodes, so the host
-// queues all levels and then reads their results once.
+// queues all levels and then reads their results once. On a CPU, where reading costs nothing, Narrow can shrink them.
 //
 // As in EAGLE-2 (arXiv 2406.16858), each level expands the likeliest nodes of the last, and the tree is the
 // likeliest of all that were seen.
@@ -46,7 +46,7 @@ type Level struct {
 	Runs []Run // by request
 	// Tokens is a column. So is Parents, which has rows of the level before.
 	Tokens, Parents backend.Tensor
-	// Places is a column with each node's row in the tensor of its Span.
+	// Places is a column with a row number for each node: its request times the Beam's Span, plus its level within that span.
 	Places backend.Tensor
 	// Confidence is a column of logits, each for the chance that the row's best child is right in greedy decoding.
 	Confidence backend.Tensor

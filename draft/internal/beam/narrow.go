@@ -5,17 +5,17 @@ import (
 	"github.com/specdec/specdec/internal/nn/layers"
 )
 
-// Narrows reports whether Narrow does anything. It does not where reading the results would make the host wait for the device.
-func Narrows(device backend.Backend) bool {
+// Queued reports whether a device runs levels without the host, which would have to wait to read any result.
+func Queued(device backend.Backend) bool {
 	_, queued := device.(backend.Brancher)
-	return !queued
+	return queued
 }
 
 // Narrow follows Branch. It takes from the next level the nodes that are out of their trees already, or less likely
-// than their requests' LeastChance, and drops that level and the rest if none is left.
+// than their requests' LeastChance, and drops that level and the rest if none is left. It does nothing on a Queued device.
 func (b *Beam) Narrow(p *layers.Pass, l int) error {
 	next := l + 1
-	if !Narrows(p.Backend) || next == len(b.Levels) {
+	if Queued(p.Backend) || next == len(b.Levels) {
 		return nil
 	}
 	results, err := p.ReadInts(b.results)

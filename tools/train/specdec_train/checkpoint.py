@@ -21,7 +21,7 @@ from .settings import BLOCK, LAYERS, RANK, Settings
 from .tables import EMBEDDING, HEAD, Tables, resized
 from .target import Target, check_folder, one_line
 
-_MASK_FILE = "mask_embedding.pt"
+_MASK_FILE, _MOST_BRIDGE_RANK = "mask_embedding.pt", 4096
 _BY_TOKEN = {EMBEDDING, HEAD, "markov_head.markov_w1.weight", "markov_head.markov_w2.weight", "bridge.codebook"}
 
 
@@ -103,6 +103,10 @@ def _as_dspine(drafter: Drafter, rank: int) -> Drafter:
     """Gives a DFlash drafter a bridge. Its rows must learn to do without those after them."""
     if drafter.shape.next_token or any(drafter.shape.windows):
         raise InputError("DSpine has neither sliding layers nor rows that guess the next token, but --init's does")
+    if len(drafter.layers) < 2 or rank > _MOST_BRIDGE_RANK:
+        raise InputError(
+            f"specdec needs a DSpine to have at least 2 layers and a --rank of at most {_MOST_BRIDGE_RANK}"
+        )
     shape = replace(drafter.shape, causal=True, bridge=BridgeShape(rank, rank))
     dspine = Drafter(shape, drafter.tables, drafter.adapted).to(drafter.fc.weight.device)
     dspine.load_state_dict(drafter.state_dict(), strict=False)

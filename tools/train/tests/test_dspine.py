@@ -81,3 +81,9 @@ def test_other_drafters_do_not(flags: list[str], tmp_path: Path, start: str, mes
 def test_a_layer_without_a_bridge_is_refused() -> None:
     with pytest.raises(InputError, match="a bridge after every layer"):
         load_drafter(str(SAMPLES / "dspine"), Target(str(FIXTURES / "qwen3"), torch.device("cpu"), torch.float32))
+
+
+@pytest.mark.parametrize("shape", [("--layers", 1, "--rank", 8), ("--layers", 2, "--rank", 5000)])
+def test_a_shape_that_specdec_cannot_load_is_refused(flags: list[str], tmp_path: Path, shape: tuple[object]) -> None:
+    with pytest.raises(SystemExit, match="at least 2 layers"):
+        train(without(flags, "--layers"), tmp_path, "--kind", "dspine", *shape)
