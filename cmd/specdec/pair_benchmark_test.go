@@ -20,7 +20,7 @@ var (
 	pairSuites = flag.String("suites", "", "files of prompts for BenchmarkPair, with commas between")
 	pairModel  = flag.String("model", defaultModel, "its target")
 	pairLimit  = flag.Int("limit", 20, "how many prompts of each it takes")
-	pairQuant  = flag.String("quant", "bf16", "the format of its weights")
+	pairQuant  = flag.String("quant", "", "the format of its weights, if not as stored")
 	pairTrees  = flag.Bool("trees", false, "whether it also times fixed trees")
 	pairDrafts = flag.String("drafts", "", "folders of other drafters that it times, with commas between")
 )

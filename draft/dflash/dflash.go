@@ -103,12 +103,13 @@ func New(source *models.Source, t target.Target, options Options) (*Drafter, err
 	d.model = loadModel(w, c)
 	d.vocabulary = loadVocabulary(w, c, t)
 	d.heads = loadHeads(w, c, &d.model, d.vocabulary)
+	d.shortlist = newShortlist(w, d.vocabulary, d.heads)
 	d.beam.Confident = d.heads.confidence != nil
 	loader.Ignore("rotary_emb.inv_freq")
 	if err := loader.Finish(); err != nil {
 		return nil, err
 	}
-	d.layers, d.options, d.shortlist = check.Captured(c.Taps), options.within(d.model.reach()), newShortlist(d.vocabulary, d.heads)
+	d.layers, d.options = check.Captured(c.Taps), options.within(d.model.reach())
 	d.pages, d.rows.rope.RoPEInput = newPageStore(s.Device, d.model.layout, len(c.Taps)*c.TargetHidden), c.Rope
 	if device, ok := s.Device.(backend.Static); ok {
 		d.rows.buckets = device.Buckets()

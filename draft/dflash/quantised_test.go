@@ -2,6 +2,7 @@ package dflash_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/internal/checkpoint"
+	"github.com/specdec/specdec/internal/fixture"
 	"github.com/specdec/specdec/internal/weight"
 	"github.com/specdec/specdec/models"
 )
@@ -48,6 +50,15 @@ func TestQuantisedSafetensorsStayNearTheReference(t *testing.T) {
 	r, want := newRig(t, models.Stored), readReference(t, "zlab")
 	d, err := r.load(dir, r.model, want.Options)
 	require.NoError(t, err)
+	first := reference{Tokens: want.Tokens, Blocks: want.Blocks[:1]}
 	want.Blocks = want.Blocks[1:] // The first has too little text to turn the shortlist off.
 	assert.Less(t, r.compare(d, want, func(int, []draft.Node) {}), 0.15)
+
+	// The shortlist of such a drafter is an 8-bit copy of the head's first rows.
+	r.compare(d, first, func(int, []draft.Node) {})
+	logits := make([]float32, commonTokens)
+	_, err = binary.Decode(first.Blocks[0].Logits, binary.LittleEndian, logits)
+	require.NoError(t, err)
+	require.Less(t, len(r.spy.logits), len(first.Blocks[0].Logits)/4)
+	assert.Less(t, fixture.RelativeError(r.spy.logits[:commonTokens], logits), 0.15)
 }

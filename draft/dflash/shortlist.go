@@ -1,13 +1,17 @@
 package dflash
 
 import (
+	"bytes"
+	"encoding/binary"
 	"math"
 
 	"github.com/specdec/specdec/draft/internal/beam"
 	"github.com/specdec/specdec/draft/internal/vocab"
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
+	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/internal/sample"
+	"github.com/specdec/specdec/internal/weight"
 )
 
 // A shortlist spares two thirds of the head and of a bias, which are most of a small drafter's cost on a CPU.
@@ -25,7 +29,10 @@ type listed struct{ whole, common backend.Matrix }
 
 // newShortlist returns nil if the drafter should use the whole head, as it must to match a reference in float32.
 // A drafter that was trained with a head of its own keeps all of it.
-func newShortlist(v *vocabulary, h heads) *shortlist {
+func newShortlist(w load.Scope, v *vocabulary, h heads) *shortlist {
+	if w.Failed() {
+		return nil
+	}
 	size, c := v.Size/3/32*32, v.config
 	if len(v.Head) != 1 || v.Tokens != nil || c.Adapted == nil && v.Head[0] != v.Target.Head {
 		return nil
@@ -35,6 +42,9 @@ func newShortlist(v *vocabulary, h heads) *shortlist {
 		return nil
 	}
 	l := &shortlist{head: listed{v.Head[0], head.Leading(size)}, size: size, columns: vocab.Tables{Known: v.Known}}
+	if rows, cols := v.Head[0].Shape(); w.Format == backend.Stored && w.Quantised("fc.weight") && v.Head[0].Bytes() >= 2*rows*cols {
+		l.head.common = inBytes(w, v.Head[0], size) // A quantised drafter would spend most of its time on a finer head.
+	}
 	if h.bias != nil {
 		l.bias = listed{h.bias.matrix(), h.bias.matrix().(backend.Divisible).Leading(size)}
 	}
@@ -42,6 +52,29 @@ func newShortlist(v *vocabulary, h heads) *shortlist {
 		l.columns.Tokens = append(l.columns.Tokens, token)
 	}
 	return l
+}
+
+// inBytes copies a matrix's first rows in 8 bits. They pass through float16 a few at a time, to need little memory.
+func inBytes(w load.Scope, m backend.Matrix, rows int) backend.Matrix {
+	const together = 32
+	p, tokens := layers.Pass{Backend: w.Device}, make([]int32, together)
+	defer p.Free()
+	_, cols := m.Shape()
+	halves := make([]byte, 0, 2*rows*cols)
+	for first := 0; first < rows && !w.Failed(); first += together {
+		for i := range tokens {
+			tokens[i] = int32(first + i)
+		}
+		w.Fail(p.Try(func() error {
+			values, err := p.Read(p.LookUp(m, p.Ints(tokens)))
+			for _, value := range values {
+				halves = binary.LittleEndian.AppendUint16(halves, weight.ToF16(value))
+			}
+			return err
+		}))
+	}
+	copied := weight.Tensor{Encoding: weight.F16, Shape: []int{rows, cols}, Data: bytes.NewReader(halves)}
+	return w.Pack(backend.Weights{Parts: []weight.Tensor{copied}, Format: backend.Q8, Head: true})
 }
 
 // logits has a column for each common token, and then slots for the rare ones. Each job's slots begin `spacing` columns

@@ -7,7 +7,7 @@ import (
 )
 
 // shortSpan is how many rows of a block go through the head together, when its tree is likely to end early.
-const shortSpan = 4
+const shortSpan = 6
 
 // walk grows the jobs' trees a level at a time, biasing the logits after each node. The jobs all use the shortlist or
 // all do not, and have as many hidden rows each. From each level's logits, branch must pick the next one's nodes.
