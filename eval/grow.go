@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/specdec/specdec/internal/journal"
+	"github.com/specdec/specdec/internal/known"
 )
 
 // adopt joins the setup of saved results to the evaluation's. The suites and variants that only the saved one has
@@ -122,7 +123,11 @@ func (e *evaluation) canRun(u unit, lacks []int) error {
 	}
 	for _, i := range lacks {
 		if v := e.setup.Variants[i]; !slices.ContainsFunc(e.contenders, func(c contender) bool { return slices.Contains(c.variants, v) }) {
-			return fmt.Errorf(refusal, e.Out, "the run "+printable(v.label()))
+			err := fmt.Errorf(refusal, e.Out, "the run "+printable(v.label()))
+			if v.Draft == known.FirstBundledDrafter {
+				err = fmt.Errorf("%w. That drafter is no longer bundled: copy the first release's cmd/specdec/bundled to a folder of that name, and give it as a drafter", err)
+			}
+			return err
 		}
 	}
 	return nil

@@ -17,6 +17,7 @@ import (
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/draft"
 	"github.com/specdec/specdec/internal/fixture"
+	"github.com/specdec/specdec/internal/known"
 )
 
 func TestASweepHasTheRunsOfEachTemperatureAlone(t *testing.T) {
@@ -222,4 +223,30 @@ func TestARefusalShowsWhereLongValuesDiffer(t *testing.T) {
 	found.list("the runs", []string{long, "a"}, []string{long, "b"})
 	assert.Regexp(t, `Be brief.* then .*Be thorough`, found[0])
 	assert.Equal(t, "the runs (only the first has a, and only the second has b)", found[1])
+}
+
+// renamed is a drafter under another name.
+type renamed struct {
+	draft.Drafter
+	name string
+}
+
+func (r renamed) Info() draft.Info {
+	info := r.Drafter.Info()
+	info.Name = r.name
+	return info
+}
+
+func TestARefusalSaysWhereTheFirstBundledDrafterIs(t *testing.T) {
+	model, _ := newParrot(t)
+	o := replayOptions(t, 4)
+	today := o.Drafters[0]
+	first := renamed{today, known.FirstBundledDrafter}
+	o.Drafters = []draft.Drafter{first}
+	evaluate(t, model, o)
+	o.Drafters, o.Samples = []draft.Drafter{today}, 2
+	_, err := Evaluate(t.Context(), model, o)
+	require.ErrorContains(t, err, "no longer bundled")
+	o.Drafters = append(o.Drafters, first)
+	assert.Len(t, evaluate(t, model, o).Runs, 2)
 }

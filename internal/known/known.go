@@ -27,8 +27,10 @@ func SameVocabularySize(a, b int) bool {
 
 // The bundled drafter, and the model that it was trained for.
 const (
-	BundledDrafter = "SmolLM2-135M-Instruct-DFlash"
+	BundledDrafter = "SmolLM2-135M-Instruct-DSpark"
 	BundledTarget  = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	// FirstBundledDrafter is the one that the first release's results name.
+	FirstBundledDrafter = "SmolLM2-135M-Instruct-DFlash"
 )
 
 // A Target is a model with the digest of its released weights.

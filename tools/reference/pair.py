@@ -33,32 +33,46 @@ PROMPTS = [
 ]
 
 
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    """A matrix of int8 has a scale for every 32 values."""
+    stored = load_file(folder / "model.safetensors")
+    return {
+        name: tensor.float() * stored[name + "_scale"].float().repeat_interleave(32, 1)
+        if tensor.dtype == torch.int8
+        else tensor.float()
+        for name, tensor in stored.items()
+        if not name.endswith("_scale")
+    }
+
+
 class Drafter:
-    """z-lab's DFlash with full attention, run from nothing for every block."""
+    """DeepSpec's DSpark with a vanilla head and the target's tables, run from nothing for every block."""
 
     def __init__(self, folder: Path, target: Any) -> None:
         config = transformers.Qwen3Config.from_pretrained(folder)
         if set(config.layer_types) != {"full_attention"} or getattr(config, "is_causal", False):
             sys.exit(f"{folder}: only drafters with full attention are supported")
-        self.target, self.config, self.own = target, config, config.dflash_config
-        self.block = self.own.get("block_size") or config.block_size
+        self.target, self.config, self.block = target, config, config.block_size
         self.model = transformers.Qwen3Model(config).float()
         del self.model.embed_tokens
-        self.model.fc = nn.Linear(len(self.own["target_layer_ids"]) * config.hidden_size, config.hidden_size, False)
+        self.model.fc = nn.Linear(len(config.target_layer_ids) * config.hidden_size, config.hidden_size, False)
         self.model.hidden_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
-        self.model.load_state_dict(load_file(folder / "model.safetensors"))
+        weights = read_weights(folder)
+        self.w1, self.w2 = (weights.pop(f"markov_head.markov_w{i}.weight") for i in (1, 2))
+        self.model.load_state_dict(weights)
 
     def context(self, states: list[Tensor]) -> Tensor:
-        return self.model.hidden_norm(self.model.fc(torch.cat([states[i] for i in self.own["target_layer_ids"]], -1)))
+        return self.model.hidden_norm(self.model.fc(torch.cat([states[i] for i in self.config.target_layer_ids], -1)))
 
-    def logits(self, context: Tensor, anchor: int) -> Tensor:
-        ids = torch.tensor([[anchor] + [self.own["mask_token_id"]] * (self.block - 1)])
+    def logits(self, context: Tensor, text: list[int]) -> Tensor:
+        """The logits after each token of a text that starts at the anchor."""
+        ids = torch.tensor([text[:1] + [self.config.mask_token_id] * (self.block - 1)])
         x = self.target.get_input_embeddings()(ids)
         rotation = self.model.rotary_emb(x, torch.arange(context.shape[1] + self.block)[None])
         for layer in self.model.layers:
             x = x + self.attend(layer.self_attn, torch.cat([context, layer.input_layernorm(x)], 1), rotation)
             x = x + layer.mlp(layer.post_attention_layernorm(x))
-        return self.target.lm_head(self.model.norm(x))[0, 1:]
+        return self.target.lm_head(self.model.norm(x))[0, : len(text)] + self.w1[text] @ self.w2.T
 
     def attend(self, attention: Any, rows: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
         queries, keys, values = (
@@ -92,7 +106,8 @@ def expect(drafter: Drafter, prompt: list[int]) -> dict[str, list[int]] | None:
     at, context, counts = len(prompt), drafter.context(states), []
     closest = float(margins(logits[at - 1 :], text[at:]).min())
     while at < len(text) - 1:
-        ahead = margins(drafter.logits(context[:, :at], text[at]), text[at + 1 : at + drafter.block])
+        block = text[at : at + drafter.block + 1]
+        ahead = margins(drafter.logits(context[:, :at], block[:-1]), block[1:])
         counts.append(int((ahead > 0).cumprod(0).sum()))
         closest = min(closest, float(ahead[: counts[-1] + 1].abs().min()))
         at += counts[-1] + 1

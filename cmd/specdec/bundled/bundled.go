@@ -1,5 +1,5 @@
 // Package bundled embeds the drafters that come with specdec: one that was trained for [Model], and maps that adapt
-// it to SmolLM2-360M-Instruct and SmolLM2-1.7B-Instruct. It adds 34 MB to the programs that import it, and nothing to others.
+// it to SmolLM2-360M-Instruct and SmolLM2-1.7B-Instruct. It adds 32 MB to the programs that import it, and nothing to others.
 //
 //	engine, err := specdec.Open(ctx, bundled.Model, specdec.Options{Catalog: bundled.Find})
 //
@@ -51,7 +51,7 @@ func Find(ctx context.Context, model *specdec.Model, progress func(file string, 
 		if err != nil {
 			return "", nil, fmt.Errorf("the bundled drafter for %s: %w", base, err)
 		}
-		return base + "-DFlash-adapted", folder, nil
+		return base + "-DSpark-adapted", folder, nil
 	}
 	return "", nil, nil
 }

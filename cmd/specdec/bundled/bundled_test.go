@@ -1,6 +1,7 @@
 package bundled_test
 
 import (
+	"io/fs"
 	"path"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/specdec/specdec"
 	"github.com/specdec/specdec/cmd/specdec/bundled"
 	"github.com/specdec/specdec/draft"
+	"github.com/specdec/specdec/internal/adapted"
 	"github.com/specdec/specdec/internal/hub"
 	"github.com/specdec/specdec/internal/known"
 	"github.com/specdec/specdec/internal/toy"
@@ -41,7 +43,18 @@ func TestEachMapLoadsForItsTarget(t *testing.T) {
 		target := known.BundledTargets()[1+i]
 		info, note := auto(t, lookalike(t, target))
 		assert.Equal(t, taps, info.Layers)
-		assert.Equal(t, "drafting with "+path.Base(target.Name)+"-DFlash-adapted", note)
+		assert.Equal(t, "drafting with "+path.Base(target.Name)+"-DSpark-adapted", note)
+	}
+}
+
+// A map that was fitted for another drafter would load, and only lower the acceptance.
+func TestEachMapWasFittedForThisDrafter(t *testing.T) {
+	for _, target := range known.BundledTargets()[1:] {
+		packed, err := fs.ReadFile(bundled.Files(), "maps/"+path.Base(target.Name)+".map")
+		require.NoError(t, err)
+		m, err := adapted.Unpack(packed)
+		require.NoError(t, err)
+		assert.Equal(t, []string{known.BundledDrafter, bundled.Model, target.Name}, []string{m.Drafter, m.Donor, m.Target})
 	}
 }
 

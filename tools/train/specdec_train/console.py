@@ -6,7 +6,7 @@ from collections.abc import Callable
 from .team import Team
 
 _QUIET_SECONDS = 5
-_USEFUL_BLOCKS = 7284 * 5120  # What the bundled drafter's second stage trained on.
+_USEFUL_BLOCKS = 7414 * 5120  # What the bundled drafter's last stage trained on.
 
 
 class Console:
