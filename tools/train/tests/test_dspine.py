@@ -63,9 +63,11 @@ def test_a_run_extends_and_its_drafter_trains_on(flags: list[str], dspine: Path,
     assert result["before"] == facts(dspine)["held_out"]["acceptance_length"]
 
 
-def test_a_dflash_drafter_becomes_a_dspine_with_its_layers(flags: list[str], trained: Path, tmp_path: Path) -> None:
-    train(flags, tmp_path, "--init", trained, "--kind", "dspine", "--rank", 8, "--steps", 1, "--rate", 0)
-    before, after = (load_file(folder / "model.safetensors") for folder in (trained, tmp_path))
+def test_a_dflash_drafter_becomes_a_dspine_with_its_layers(flags: list[str], tmp_path: Path) -> None:
+    start, out = tmp_path / "start", tmp_path / "out"
+    train(flags, start, "--layers", 2, "--steps", 4)
+    train(flags, out, "--init", start, *DSPINE, "--steps", 1, "--rate", 0)
+    before, after = (load_file(folder / "model.safetensors") for folder in (start, out))
     torch.testing.assert_close({name: after[name] for name in before}, before, atol=0, rtol=0)
 
 
