@@ -25,21 +25,11 @@ type markov struct {
 func loadMarkov(w load.Scope, c *config, draftTokens int) *markov {
 	rank := c.MarkovRank
 	// In 8 bits, a product rounds so short an input too coarsely, which costs 4% of the acceptance length.
-	format := backend.BF16
-	if w.Exact() {
-		format = backend.F32
-	}
-	table := func(name string, stored, rows int) backend.Matrix {
-		t := w.Tensor(name, stored, rank)
-		if w.Failed() {
-			return nil
-		}
-		return w.Pack(backend.Weights{Parts: []weight.Tensor{t.Slice(0, rows)}, Format: format, Head: true})
-	}
+	format := vocab.Unquantised(w)
 	m := &markov{
 		recurrence: recurrence{size: rank},
-		w1:         table("markov_w1.weight", c.Vocabulary, c.Vocabulary),
-		w2:         table("markov_w2.weight", c.DraftVocabulary, draftTokens),
+		w1:         vocab.PackRowsAs(w, w.Tensor("markov_w1.weight", c.Vocabulary, rank), c.Vocabulary, format),
+		w2:         vocab.PackRowsAs(w, w.Tensor("markov_w2.weight", c.DraftVocabulary, rank), draftTokens, format),
 	}
 	switch c.MarkovType {
 	case "gated":

@@ -72,10 +72,7 @@ func loadSuccessors(w load.Scope, v *vocabulary, columns []float32, rank int) ba
 			return err
 		}))
 	}
-	if w.Exact() {
-		return vocab.PackFloats(w, table, rank, backend.F32)
-	}
-	return vocab.PackFloats(w, table, rank, backend.BF16)
+	return vocab.PackFloats(w, table, rank, vocab.Unquantised(w))
 }
 
 func (r *refiner) width() int { return r.candidates }

@@ -1,8 +1,6 @@
 package dflash
 
 import (
-	"bytes"
-	"encoding/binary"
 	"math"
 
 	"github.com/specdec/specdec/draft/internal/beam"
@@ -11,7 +9,6 @@ import (
 	"github.com/specdec/specdec/internal/nn/layers"
 	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/internal/sample"
-	"github.com/specdec/specdec/internal/weight"
 )
 
 // A shortlist spares two thirds of the head and of a bias, which are most of a small drafter's cost on a CPU.
@@ -43,7 +40,7 @@ func newShortlist(w load.Scope, v *vocabulary, h heads) *shortlist {
 	}
 	l := &shortlist{head: listed{v.Head[0], head.Leading(size)}, size: size, columns: vocab.Tables{Known: v.Known}}
 	if rows, cols := v.Head[0].Shape(); w.Format == backend.Stored && w.Quantised("fc.weight") && v.Head[0].Bytes() >= 2*rows*cols {
-		l.head.common = inBytes(w, v.Head[0], size) // A quantised drafter would spend most of its time on a finer head.
+		l.head.common = vocab.CopyInBytes(w, v.Head[0], size) // A quantised drafter would spend most of its time on a finer head.
 	}
 	if h.bias != nil {
 		l.bias = listed{h.bias.matrix(), h.bias.matrix().(backend.Divisible).Leading(size)}
@@ -52,29 +49,6 @@ func newShortlist(w load.Scope, v *vocabulary, h heads) *shortlist {
 		l.columns.Tokens = append(l.columns.Tokens, token)
 	}
 	return l
-}
-
-// inBytes copies a matrix's first rows in 8 bits. They pass through float16 a few at a time, to need little memory.
-func inBytes(w load.Scope, m backend.Matrix, rows int) backend.Matrix {
-	const together = 32
-	p, tokens := layers.Pass{Backend: w.Device}, make([]int32, together)
-	defer p.Free()
-	_, cols := m.Shape()
-	halves := make([]byte, 0, 2*rows*cols)
-	for first := 0; first < rows && !w.Failed(); first += together {
-		for i := range tokens {
-			tokens[i] = int32(first + i)
-		}
-		w.Fail(p.Try(func() error {
-			values, err := p.Read(p.LookUp(m, p.Ints(tokens)))
-			for _, value := range values {
-				halves = binary.LittleEndian.AppendUint16(halves, weight.ToF16(value))
-			}
-			return err
-		}))
-	}
-	copied := weight.Tensor{Encoding: weight.F16, Shape: []int{rows, cols}, Data: bytes.NewReader(halves)}
-	return w.Pack(backend.Weights{Parts: []weight.Tensor{copied}, Format: backend.Q8, Head: true})
 }
 
 // logits has a column for each common token, and then slots for the rare ones. Each job's slots begin `spacing` columns

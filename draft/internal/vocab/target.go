@@ -1,9 +1,7 @@
 package vocab
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
 	"slices"
 
 	"github.com/specdec/specdec/internal/backend"
@@ -73,7 +71,7 @@ func (h *Target) has(m backend.Matrix, table weight.Tensor, mask int32) bool {
 	for token := 0; token < shared; token += shared/64 + 1 {
 		sample = append(sample, int32(token))
 	}
-	theirs, err := h.rows(nil, m, sample)
+	theirs, err := readRows(h.Device, nil, m, sample)
 	for i := 0; i < len(sample) && err == nil; i++ {
 		var own []float32
 		own, err = table.Slice(int(sample[i]), 1).Floats()
@@ -93,21 +91,8 @@ func (h *Target) alike(own, theirs []float32) bool {
 	return difference == 0 || !h.Exact && difference < largest/100
 }
 
-// rows appends some tokens' rows of a matrix to dst.
-func (h *Target) rows(dst []float32, m backend.Matrix, tokens []int32) ([]float32, error) {
-	p := layers.Pass{Backend: h.Device}
-	defer p.Free()
-	var rows backend.Tensor
-	if err := p.Run(func() { rows = p.LookUp(m, p.Ints(tokens)) }); err != nil {
-		return nil, err
-	}
-	values, err := p.Read(rows)
-	return append(dst, values...), err
-}
-
-// copyHead packs some tokens' rows of the head anew. It does so in pieces, which bound the memory in passing.
+// copyHead packs some tokens' rows of the head anew.
 func (h *Target) copyHead(w load.Scope, tokens []int32) []backend.Matrix {
-	const piece = 2048
 	format := cmp.Or(w.Format, backend.BF16)
 	if h.Exact {
 		format = backend.F32
@@ -119,16 +104,9 @@ func (h *Target) copyHead(w load.Scope, tokens []int32) []backend.Matrix {
 			break
 		}
 		var err error
-		values, err = h.rows(values[:0], h.Head, some)
+		values, err = readRows(h.Device, values[:0], h.Head, some)
 		w.Fail(err)
 		stack = append(stack, PackFloats(w, values, h.info.Hidden, format))
 	}
 	return stack
-}
-
-// PackFloats packs a matrix that was computed while loading.
-func PackFloats(w load.Scope, values []float32, cols int, format backend.Format) backend.Matrix {
-	encoded, _ := binary.Append(nil, binary.LittleEndian, values) // Floats have a fixed size.
-	rows := weight.Tensor{Name: "a derived matrix", Encoding: weight.F32, Shape: []int{len(values) / cols, cols}, Data: bytes.NewReader(encoded)}
-	return w.Pack(backend.Weights{Parts: []weight.Tensor{rows}, Format: format, Head: true})
 }

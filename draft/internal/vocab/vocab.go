@@ -11,7 +11,6 @@ import (
 	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/layers"
 	"github.com/specdec/specdec/internal/nn/load"
-	"github.com/specdec/specdec/internal/weight"
 	"github.com/specdec/specdec/target"
 )
 
@@ -113,14 +112,6 @@ func loadTokens(w load.Scope, c Config, vocabulary int) []int32 {
 		tokens[i], seen[int32(token)] = int32(token), true
 	}
 	return tokens
-}
-
-// PackRows packs the first rows of a table that has one for each token.
-func PackRows(w load.Scope, table weight.Tensor, rows int) backend.Matrix {
-	if w.Failed() {
-		return nil
-	}
-	return w.Pack(backend.Weights{Parts: []weight.Tensor{table.Slice(0, rows)}, Head: true})
 }
 
 // Embed looks up a column of tokens. Only an outside target's embedding brings them to the host.
