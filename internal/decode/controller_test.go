@@ -194,3 +194,21 @@ func TestTheControllerComesNearTheBestFixedSetting(t *testing.T) {
 		}
 	}
 }
+
+// In prose most drafts lose a little, and a few phrases win it back.
+func TestTheControllerKeepsADrafterThroughHardPassages(t *testing.T) {
+	for text := range uint64(12) {
+		prose := func(position int) float64 {
+			if uniformAt(position/12, 10+text) < 0.3 {
+				return 0.95
+			}
+			return 0.1 + 0.45*uniformAt(position, 3)
+		}
+		for cost, least := range map[float64]float64{0.45: 1, 1.2: 0.96} { // The dearer drafter loses on the whole.
+			s := &simulation{pass: func(rows int) float64 { return 0.84 + 0.16*float64(rows) }, draft: cost, right: prose, claimed: prose}
+			share := s.speed(t, 1, Speculation{}) / max(s.speed(t, 1, Speculation{Block: 1}), s.speed(t, 1, Speculation{Tree: 4}))
+			t.Logf("text %d, draft %g: %.3f", text, cost, share)
+			assert.Greater(t, share, least)
+		}
+	}
+}

@@ -105,7 +105,7 @@ func TestARestingDrafterIsPipelinedAndMissesNothing(t *testing.T) {
 		want := finish(t, other, capturing, func(*Generation) {})
 		s := &seer{
 			card: c, cost: 200 * time.Microsecond, text: want.Tokens,
-			awake: func(position int) bool { return position/40%2 == 1 },
+			awake: func(position int) bool { return position >= 10 && position < 40 },
 		}
 
 		const stop = 170

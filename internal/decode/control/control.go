@@ -46,6 +46,7 @@ type Controller struct {
 	sequences     int
 	load          int     // the number of sequences that rest, winning, tokens and spent are about
 	winning       bool    // the drafter's last verdict
+	credit        float64 // the plain steps that it may lose before a verdict counts
 	strikes       int     // losing verdicts in a row
 	loss          float64 // of those rounds, in plain steps
 	lostTrials    int     // in a row, each followed by a rest

@@ -18,6 +18,9 @@ const (
 	// Unless it wins by more than closeWin, a few plain rounds now and then keep their cost up to date.
 	closeWin                = 1.25
 	plainRounds, plainEvery = 4, 200
+	// A text's hard passages end. So a drafter may lose this many of the plain steps that it has saved before it is
+	// rested, and its first rest is short. In a batch, hard and easy passages even out.
+	mostCredit, firstRest = 24, 16
 )
 
 // Resting reports whether the next round's Guesses will be 0, unless the load changes.
@@ -65,7 +68,7 @@ func (c *Controller) noteLoad(sequences int) {
 	if sequences > c.load {
 		c.width *= math.Sqrt(float64(max(1, c.load)) / float64(sequences))
 	}
-	c.load, c.tokens, c.spent, c.price, c.strikes, c.loss, c.lostTrials = sequences, 0, 0, 0, 0, 0, 0
+	c.load, c.tokens, c.spent, c.price, c.credit, c.strikes, c.loss, c.lostTrials = sequences, 0, 0, 0, 0, 0, 0, 0
 	rate, known := c.history.forecast(sequences, &c.pass)
 	c.winning = known && rate > c.wanted(sequences)
 	switch {
@@ -98,8 +101,12 @@ func (c *Controller) judge(verifying, overhead float64) {
 	p.open = false
 
 	rate, wanted := c.tokens/c.spent, c.wanted(p.fixed)
+	if c.sequences == 1 {
+		saved := p.gains[p.guesses]/float64(p.fixed) - cost/c.pass.at(p.fixed)
+		c.credit = min(max(c.credit+saved, 0), mostCredit)
+	}
 	c.winning = rate > wanted
-	if c.winning {
+	if c.winning || c.credit > 0 {
 		c.strikes, c.loss, c.lostTrials = 0, 0, 0
 		if rate < closeWin*wanted && c.round-c.rested > plainEvery {
 			c.rest = plainRounds
@@ -117,6 +124,9 @@ func (c *Controller) judge(verifying, overhead float64) {
 	c.rest = int(min(max(0, c.loss/probeBudget), longestRest))
 	if evident {
 		c.rest = int(float64(c.rest) * min(math.Sqrt(float64(c.sequences)), 4))
+	}
+	if c.sequences == 1 && c.lostTrials == 0 {
+		c.rest = min(c.rest, firstRest)
 	}
 	c.strikes, c.loss, c.lostTrials = 0, 0, c.lostTrials+1
 	if c.lostTrials >= patience {
