@@ -18,3 +18,16 @@ func (d *device) Branch(op backend.Branch) {
 		int32(op.IDs.Cols), int32(op.Vocabulary),
 	})
 }
+
+type pairsArgs struct {
+	ids, logProbs, predecessors, successors, noise, children address
+	depth, width, rank, keep                                 int32
+}
+
+func (d *device) Pairs(op backend.Pairs) {
+	d.settle()
+	launch(d, pairsKernel, blocks(op.IDs.Rows, 1, 1, backend.MaxPairWidth*warpLanes), pairsArgs{
+		addressOf(op.IDs), addressOf(op.LogProbs), addressOf(op.Predecessors), addressOf(op.Successors), addressOf(op.Noise), addressOf(op.Children),
+		int32(op.Depth), int32(op.IDs.Cols), int32(op.Successors.Cols), int32(op.Children.Cols),
+	})
+}

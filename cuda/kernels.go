@@ -35,6 +35,7 @@ const (
 	editKernel
 	weighKernel
 	branchKernel
+	pairsKernel
 	rotateKernel
 	rotate256Kernel
 	rotateAnyKernel
@@ -100,7 +101,7 @@ func (k kernel) String() string {
 		"prepare", "add_and_norm", "add_and_norm_long", "reorder", "copy_runs", "gate", "add_normed", "activate", "cap", "stream", "pack", "embed",
 		"product_exact", "product_exact_wide", "route", "group",
 		"top_of_slices", "rest_of_slices", "top_of_rows",
-		"choose", "edit_rows", "weigh", "branch",
+		"choose", "edit_rows", "weigh", "branch", "pairs",
 		"rotate", "rotate256", "rotate_any", "move_slots", "attend_exact", "merge", "merge_few",
 		"conv", "conv_advance", "conv_replay", "block_conv",
 		"delta_prepare", "delta_finish", "delta_replay",

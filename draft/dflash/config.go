@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/specdec/specdec/draft/internal/check"
+	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/adapted"
 	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/target"
@@ -215,7 +216,7 @@ func (c *config) checkExtras() error {
 		sizes = append(sizes, load.Size{Key: "markov_rank", Value: c.MarkovRank, Most: 1 << 14})
 	}
 	if c.Candidates != 0 {
-		sizes = append(sizes, load.Size{Key: "specdec_candidates", Value: c.Candidates, Most: min(c.Vocabulary, 64)})
+		sizes = append(sizes, load.Size{Key: "specdec_candidates", Value: c.Candidates, Most: min(c.Vocabulary, backend.MaxPairWidth)})
 	}
 	if c.ConvTaps != 0 {
 		sizes = append(sizes, load.Size{Key: "conv_kernel_size", Value: c.ConvTaps, Most: 64},

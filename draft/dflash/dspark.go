@@ -40,11 +40,6 @@ func loadMarkov(w load.Scope, c *config, draftTokens int) *markov {
 	return m
 }
 
-// asSelector gives a vanilla bias to only each row's best tokens, so that a GPU needs no kernels for each level.
-func (m *markov) asSelector(candidates int) selector {
-	return &codebooks{predecessor: m.w1, successor: m.w2, candidates: candidates, query: make([]float32, m.size)}
-}
-
 func (m *markov) matrix() backend.Matrix { return m.w2 }
 
 func (m *markov) latent(p *layers.Pass, h backend.Tensor, level *beam.Level, depth int) (latent, e backend.Tensor, err error) {

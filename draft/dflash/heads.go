@@ -33,11 +33,7 @@ func loadHeads(w load.Scope, c *config, m *model, v *vocabulary) (h heads) {
 	switch {
 	case c.Candidates > 0:
 		w.Ignore("confidence_head.") // The config has turned it off.
-		bias := loadMarkov(w.In("markov_head"), c, v.Size)
-		if beam.Queued(w.Device) {
-			return heads{selector: bias.asSelector(c.Candidates)}
-		}
-		return heads{bias: bias}
+		return heads{bias: loadMarkov(w.In("markov_head"), c, v.Size)}
 	case c.MarkovRank > 0:
 		h.bias = loadMarkov(w.In("markov_head"), c, v.Size)
 	case c.domino():

@@ -112,14 +112,15 @@ func (d *Drafter) runJobs() error {
 		if err != nil {
 			return err
 		}
-		if d.heads.selector != nil {
+		switch {
+		case d.pairer() != nil:
+			return d.growPaired(hidden)
+		case d.heads.selector != nil:
 			return d.growSelected(hidden)
+		case d.heads.sequential():
+			return d.byHead(hidden, d.growTrees)
 		}
-		draw := d.choose
-		if d.heads.sequential() {
-			draw = d.growTrees
-		}
-		return d.byHead(hidden, draw)
+		return d.byHead(hidden, d.choose)
 	})
 	for _, j := range d.jobs {
 		if err == nil && !d.heads.sequential() {

@@ -80,7 +80,7 @@ func (d *Drafter) scoreSelected(scores []float32, hidden backend.Tensor, text []
 // shortlisted is the most tokens that a guess is chosen among, or 0 for all.
 func (d *Drafter) shortlisted() int {
 	switch {
-	case d.config.Candidates > 0 && d.heads.selector != nil:
+	case d.pairer() != nil:
 		return d.config.Candidates
 	case d.vocabulary.Tokens != nil:
 		return len(d.vocabulary.Tokens)

@@ -111,8 +111,6 @@ func (s sheet) at(row, first, n int) []float32 { return s.values[row*s.cols+firs
 // codebooks is DFlash2's selector. With h the row, it scores candidate b after token a as
 //
 //	logit[b] + ⟨predecessor[a] ⊙ projection·h, successor[b]⟩
-//
-// Without the projection, that is DSpark's vanilla bias.
 type codebooks struct {
 	predecessor, successor backend.Matrix
 	projection             layers.Linear
@@ -142,10 +140,7 @@ func (s *codebooks) width() int { return s.candidates }
 
 func (s *codebooks) prepare(p *layers.Pass, hidden, candidates, predecessors backend.Tensor) (err error) {
 	codes := concatenate(p, p.LookUp(s.predecessor, predecessors), p.LookUp(s.successor, candidates))
-	if s.projection.Weights != nil {
-		s.rows, err = readSheet(p, s.projection.Apply(p, hidden, backend.Norm{}))
-	}
-	if err == nil {
+	if s.rows, err = readSheet(p, s.projection.Apply(p, hidden, backend.Norm{})); err == nil {
 		s.codes, err = readSheet(p, codes)
 	}
 	return err
@@ -154,7 +149,7 @@ func (s *codebooks) prepare(p *layers.Pass, hidden, candidates, predecessors bac
 func (s *codebooks) rescore(scores []float32, row, predecessor int) {
 	rank, first := len(s.query), row*len(scores)
 	copy(s.query, s.codes.at(first+predecessor, 0, rank))
-	for r := range s.rows.cols {
+	for r := range rank {
 		s.query[r] *= s.rows.values[row*rank+r]
 	}
 	for i := range scores {

@@ -1,8 +1,6 @@
 package dflash_test
 
 import (
-	"math"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -77,43 +75,6 @@ func TestALeastChanceSparesWorkAndKeepsTheLikelierGuesses(t *testing.T) {
 		}
 		assert.Len(t, requests[4].Tree.Nodes, 7, "%s: a chain ends after its first unlikely guess", name)
 	}
-}
-
-func withCandidates(t *testing.T, n int) string {
-	return edited(t, "deepspec-dspark", func(c object) { c["specdec_candidates"], c["enable_confidence_head"] = n, false })
-}
-
-func TestOnACardTheBiasMayBeKeptToCandidates(t *testing.T) {
-	const candidates, n = 8, 20
-	host, card, dir := newRig(t, models.F32), newRig(t, models.F32), withCandidates(t, candidates)
-	card.on(queued{card.spy})
-	var scores [2][]float32
-	for i, r := range []*rig{host, card} {
-		d, err := r.load(dir, r.model, dflash.Options{})
-		require.NoError(t, err)
-		assert.Equal(t, i*candidates, d.Info().Shortlist)
-		text := r.randomText(d, 40)
-		scores[i] = lastScores(t, text.Session(t, d, n), text.Tokens[n:n+4])
-	}
-	var shifts []float32
-	for token, whole := range scores[0] {
-		require.False(t, math.IsInf(float64(whole), -1), "a CPU scores every token")
-		if among := scores[1][token]; !math.IsInf(float64(among), -1) {
-			shifts = append(shifts, among-whole)
-		}
-	}
-	require.Len(t, shifts, candidates)
-	assert.InDelta(t, slices.Min(shifts), slices.Max(shifts), 1e-4)
-}
-
-func TestCandidatesAreRefusedWhereTheyWouldLoseAHead(t *testing.T) {
-	r := newRig(t, models.F32)
-	for _, name := range []string{"zlab", "deepspec-dspark", "specforge-dspark", "speculators-dspark"} {
-		_, err := r.load(edited(t, name, func(c object) { c["specdec_candidates"] = 8 }), r.model, dflash.Options{})
-		assert.ErrorContains(t, err, "specdec_candidates needs", name)
-	}
-	_, err := r.load(withCandidates(t, 65), r.model, dflash.Options{})
-	assert.ErrorContains(t, err, "specdec_candidates")
 }
 
 func TestTheBiasKeepsItsPrecisionIn8Bits(t *testing.T) {

@@ -43,3 +43,9 @@ func (t Tensor) Columns(first, n int) Tensor {
 	t.Cols = n
 	return t
 }
+
+// Reshape views a dense tensor as rows of cols.
+func (t Tensor) Reshape(cols int) Tensor {
+	t.Rows, t.Cols, t.Stride = t.Rows*t.Cols/cols, cols, cols
+	return t
+}

@@ -150,8 +150,8 @@ func (b *Beam) describe(l int) {
 
 // take cuts a dense tensor from the start of a column.
 func take(column *backend.Tensor, rows, cols int) backend.Tensor {
-	t := backend.Dense(column.Buffer, rows, cols)
-	t.Offset, *column = column.Offset, column.Slice(rows*cols, column.Rows-rows*cols)
+	t := column.Slice(0, rows*cols).Reshape(cols)
+	*column = column.Slice(rows*cols, column.Rows-rows*cols)
 	return t
 }
 

@@ -30,15 +30,17 @@ DEVICE float log_sum_exp(float x) {
   return largest + logf(across_lanes(expf(x - largest), Add()));
 }
 
+// This is the target's noise for a token, in float32.
+DEVICE float gumbel_of(u64 key, int token) { return -logf(-logf((float(unsigned(split_mix(key, token) >> 41)) + 0.5f) * 0x1p-23f)); }
+
 // Lanes past the tree's width get −∞, and all others more than that.
 DEVICE float child_score(const Branch& a, const BranchTree& t, int row) {
   const bool real = lane() < t.width;
   const int pick = row * a.cols + (real ? lane() : 0);
   float score = real ? a.log_probs[pick] : MINUS_INFINITY, shift = a.scores[row];
   if (t.temperature > 0) {
-    const u64 random = split_mix(u64(t.key_high) << 32 | t.key_low, a.token(pick));
     shift += fminf(log_sum_exp(score), 0);
-    score -= t.temperature * logf(-logf((float(unsigned(random >> 41)) + 0.5f) * 0x1p-23f));
+    score += t.temperature * gumbel_of(u64(t.key_high) << 32 | t.key_low, a.token(pick));
     shift -= log_sum_exp(score);
   }
   return real ? fmaxf(score + shift, -0x1.fffffep127f) : MINUS_INFINITY;

@@ -12,6 +12,7 @@
 #include "choose.cuh"
 #include "logits.cuh"
 #include "branch.cuh"
+#include "pairs.cuh"
 #include "experts.cuh"
 #include "keys.cuh"
 #include "attention.cuh"
