@@ -33,6 +33,32 @@ func (m *matrix) Leading(rows int) backend.Matrix {
 	return &part
 }
 
+// Tensor reads a plain matrix back, for as long as it is not freed.
+func (m *matrix) Tensor() weight.Tensor {
+	return weight.Computed("a packed matrix", weight.F32, []int{m.out, m.in}, func(dst []byte, first int) error {
+		var scratch []float32
+		for values := range slices.Chunk(memory.As[float32](dst), m.in) {
+			m.readRow(values, first, &scratch)
+			first++
+		}
+		return nil
+	})
+}
+
+func (m *matrix) readRow(dst []float32, row int, scratch *[]float32) {
+	var p panel.Panel
+	m.stack.View(&p, m.Data, row/panel.Width)
+	if m.order == nil {
+		p.ReadChannel(dst, row%panel.Width)
+		return
+	}
+	*scratch = memory.Scratch(*scratch, m.in)
+	p.ReadChannel(*scratch, row%panel.Width)
+	for i, column := range m.order {
+		dst[column] = (*scratch)[i]
+	}
+}
+
 // width is how many columns of the result a panel gives.
 func (m *matrix) width() int {
 	if m.gated {

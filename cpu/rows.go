@@ -5,7 +5,6 @@ import (
 
 	"github.com/specdec/specdec/cpu/internal/kernel"
 	"github.com/specdec/specdec/cpu/internal/memory"
-	"github.com/specdec/specdec/cpu/internal/panel"
 	"github.com/specdec/specdec/internal/backend"
 )
 
@@ -21,18 +20,8 @@ func (d *device) Embed(out backend.Tensor, table backend.Matrix, tokens backend.
 			d.fail("token %d is outside the vocabulary of %d", token, vocabulary)
 			return
 		}
-		var p panel.Panel
 		m, row := locate(table, token)
-		m.stack.View(&p, m.Data, row/panel.Width)
-		p.ReadChannel(to.row(r), row%panel.Width)
-		if m.order != nil {
-			t := d.threads[0]
-			t.row = memory.Scratch(t.row, m.in)
-			copy(t.row, to.row(r))
-			for i, column := range m.order {
-				to.row(r)[column] = t.row[i]
-			}
-		}
+		m.readRow(to.row(r), row, &d.threads[0].row)
 	}
 }
 

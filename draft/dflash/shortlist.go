@@ -40,7 +40,7 @@ func newShortlist(w load.Scope, v *vocabulary, h heads) *shortlist {
 	}
 	l := &shortlist{head: listed{v.Head[0], head.Leading(size)}, size: size, columns: vocab.Tables{Known: v.Known}}
 	if rows, cols := v.Head[0].Shape(); w.Format == backend.Stored && w.Quantised("fc.weight") && v.Head[0].Bytes() >= 2*rows*cols {
-		l.head.common = vocab.CopyInBytes(w, v.Head[0], size) // A quantised drafter would spend most of its time on a finer head.
+		l.head.common = vocab.PackRowsAs(w, head.Tensor(), size, backend.Q8) // A quantised drafter would spend most of its time on a finer head.
 	}
 	if h.bias != nil {
 		l.bias = listed{h.bias.matrix(), h.bias.matrix().(backend.Divisible).Leading(size)}

@@ -1,6 +1,9 @@
 package backend
 
-import "github.com/specdec/specdec/internal/sample"
+import (
+	"github.com/specdec/specdec/internal/sample"
+	"github.com/specdec/specdec/internal/weight"
+)
 
 // A Backend or a Matrix may also implement these interfaces. Their methods follow the Backend's rules: they run
 // in order, on the one goroutine that is using it.
@@ -59,4 +62,6 @@ type Arrival func(dst []int32) ([]int32, error)
 type Divisible interface {
 	// Leading views those rows. The view shares the Matrix's memory and is not to be freed.
 	Leading(rows int) Matrix
+	// Tensor reads the Matrix back, so that a part of it can be packed anew.
+	Tensor() weight.Tensor
 }

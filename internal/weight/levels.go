@@ -3,6 +3,7 @@ package weight
 import (
 	"encoding/binary"
 	"math"
+	"sync"
 )
 
 // Every quantised encoding unpacks to a byte for each weight, its level, and a Group for each GroupValues of them.
@@ -42,11 +43,17 @@ func (e Encoding) Unpack(levels []byte, groups []Group, stored []byte) {
 	}
 }
 
+type blockRoom struct {
+	levels [mostBlockValues]byte
+	groups [mostBlockValues / GroupValues]Group
+}
+
+// blockRooms spares an allocation for each row, since what Unpack is given escapes.
+var blockRooms = sync.Pool{New: func() any { return new(blockRoom) }}
+
 func (e Encoding) decodeBlocks(dst []float32, src []byte) {
-	var room struct {
-		levels [mostBlockValues]byte
-		groups [mostBlockValues / GroupValues]Group
-	}
+	room := blockRooms.Get().(*blockRoom)
+	defer blockRooms.Put(room)
 	scheme := e.Scheme()
 	for first := 0; first < len(dst); first += mostBlockValues {
 		n := min(mostBlockValues, len(dst)-first)

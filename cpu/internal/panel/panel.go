@@ -122,9 +122,12 @@ func (p *Panel) ReadChannel(dst []float32, channel int) {
 			dst[k] = weight.FromBF16(uint16(p.Line(k / 2)[channel] >> (k % 2 * 16)))
 		}
 	case I16:
-		scales := memory.As[float32](p.Scales)
+		scales, pair := memory.As[float32](p.Scales), uint32(0)
 		for k := range dst {
-			dst[k] = scales[k/Slab*Width+channel] * float32(int16(p.Line(k / 2)[channel]>>(k%2*16)))
+			if pair >>= 16; k%2 == 0 {
+				pair = p.Line(k / 2)[channel]
+			}
+			dst[k] = scales[k/Slab*Width+channel] * float32(int16(pair))
 		}
 	default:
 		var levels [Block]byte

@@ -99,6 +99,7 @@ func (h *Target) copyHead(w load.Scope, tokens []int32) []backend.Matrix {
 	}
 	var stack []backend.Matrix
 	var values []float32
+	const piece = 2048 // rows at once, which bounds the memory in passing
 	for some := range slices.Chunk(tokens, piece) {
 		if w.Failed() {
 			break
@@ -109,4 +110,16 @@ func (h *Target) copyHead(w load.Scope, tokens []int32) []backend.Matrix {
 		stack = append(stack, PackFloats(w, values, h.info.Hidden, format))
 	}
 	return stack
+}
+
+// readRows appends some tokens' rows of a matrix to dst.
+func readRows(device backend.Backend, dst []float32, m backend.Matrix, tokens []int32) ([]float32, error) {
+	p := layers.Pass{Backend: device}
+	defer p.Free()
+	var rows backend.Tensor
+	if err := p.Run(func() { rows = p.LookUp(m, p.Ints(tokens)) }); err != nil {
+		return nil, err
+	}
+	values, err := p.Read(rows)
+	return append(dst, values...), err
 }
