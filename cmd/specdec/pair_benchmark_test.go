@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"crypto/rand"
 	"flag"
 	"io"
 	"path/filepath"
@@ -36,7 +37,8 @@ type contender struct {
 }
 
 // BenchmarkPair times a model and its default drafter as generate runs them: greedy, 256 tokens, first turns.
-// The settings take turns on each prompt, and must give the same tokens.
+// The settings take turns on each prompt, and must give the same tokens. Each prompt has its own salt, since only the
+// default drafter would remember earlier answers.
 func BenchmarkPair(b *testing.B) {
 	if *pairSuites == "" {
 		b.Skip("give -args -suites FILE,FILE")
@@ -55,7 +57,7 @@ func BenchmarkPair(b *testing.B) {
 				for i, prompt := range suite.Prompts {
 					text := strings.Replace(cmp.Or(suite.Wrapper, "{prompt}"), "{prompt}", prompt.Turns[0], 1)
 					race(b, slices.Concat(contenders[i%len(contenders):], contenders[:i%len(contenders)]),
-						specdec.Request{Messages: prompt.History, Prompt: text, MaxTokens: 256})
+						specdec.Request{Messages: prompt.History, Prompt: text, MaxTokens: 256, CacheSalt: rand.Text()})
 				}
 			}
 			for _, c := range contenders {
