@@ -149,6 +149,8 @@ class Run:
                 )
             saved, self.progress.before = self.team.agree(([astuple(each) for each in records], self.progress.before))
             self.store.save("held-out", saved)
+        elif not self.progress.step:
+            self.progress.before = None  # The folder of --init may hold another drafter by now.
         return [Record(*each) for each in saved]
 
     def _records_in_time(self, scripts: list[list[int]], heat: list[float]) -> list[Record]:

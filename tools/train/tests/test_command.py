@@ -111,6 +111,19 @@ def test_init_starts_from_the_drafter_and_compare_keeps_the_best(
     assert chosen == max(result["trials"], key=lambda trial: trial[1])[0]
 
 
+def test_a_run_stopped_before_training_measures_its_start_again(
+    flags: list[str], trained: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    start, out = tmp_path / "start", tmp_path / "out"
+    train(flags, start, "--steps", 1)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Learner, "step", lambda *_: sys.exit(1))
+        train(flags, out, "--init", start, "--steps", 1)
+    shutil.copy(trained / "model.safetensors", start)
+    result = train(flags, out, "--init", start, "--steps", 1)
+    assert result["before"] == facts(trained)["held_out"]["acceptance_length"]
+
+
 def test_measure_repeats_the_report(trained: Path, model: Path, capsys: pytest.CaptureFixture[str]) -> None:
     paths = ["--model", str(model), "--draft", str(trained), "--suite", str(model / "held-out.txt")]
     main(["measure", *paths, "--device=cpu", f"--max-tokens={MAX_TOKENS}", "--history=50"])
