@@ -89,15 +89,20 @@ func TestPairsGiveTheLikeliestChildrenAfterEachToken(t *testing.T) {
 type judge struct {
 	draft.Drafter
 	t        *testing.T
-	siblings int
+	siblings int // below the first level
+	widest   int // of any node's children
 }
 
 func (j *judge) Propose(ctx context.Context, requests []draft.Request) error {
 	require.NoError(j.t, j.Drafter.Propose(ctx, requests))
 	for _, r := range requests {
-		texts, shifts := map[int][]int32{draft.Anchor: {r.Anchor}}, map[int]float64{}
+		texts, shifts, children := map[int][]int32{draft.Anchor: {r.Anchor}}, map[int]float64{}, map[int]int{}
 		for i, node := range r.Tree.Nodes {
 			texts[i] = append(slices.Clone(texts[node.Parent]), node.Token)
+			require.LessOrEqual(j.t, len(texts[i])-1, r.Depth)
+			require.True(j.t, r.Branch || node.Parent == i-1, "a chain has no siblings")
+			children[node.Parent]++
+			j.widest = max(j.widest, children[node.Parent])
 			var score float64
 			require.NoError(j.t, r.Session.(draft.Scorer).Score(ctx, texts[i], func(scores []float32) { score = float64(scores[node.Token]) }))
 			score += r.Noise.Temperature * r.Noise.Gumbel(r.Position+len(texts[i])-1, node.Token)
@@ -125,7 +130,10 @@ func TestADSparksCandidatesArePaired(t *testing.T) {
 		j, tree := &judge{Drafter: drafter, t: t}, specdec.Speculation{Tree: 9}
 		answers(t, newDecoder(t, model, j, specdec.Options{}), 0,
 			specdec.Request{Tokens: []int32{5, 81, 17}, MaxTokens: 4, Speculation: tree},
+			specdec.Request{Tokens: []int32{44}, MaxTokens: 3, Speculation: specdec.Speculation{Block: 4}},
+			specdec.Request{Tokens: []int32{7, 8}, MaxTokens: 3, Speculation: specdec.Speculation{Tree: 9, Block: 2}},
 			specdec.Request{Tokens: []int32{230, 9}, MaxTokens: 5, Speculation: tree, Sampling: specdec.Sampling{Temperature: 0.5, Seed: 7}})
-		assert.Greater(t, j.siblings, 4, "these were below the first level")
+		assert.Greater(t, j.siblings, 4)
+		assert.Equal(t, 3, j.widest)
 	})
 }

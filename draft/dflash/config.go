@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/specdec/specdec/draft/internal/check"
-	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/adapted"
+	"github.com/specdec/specdec/internal/backend"
 	"github.com/specdec/specdec/internal/nn/load"
 	"github.com/specdec/specdec/target"
 )

@@ -9,9 +9,10 @@ import (
 // keptChildren is the most children that growPaired gives a node.
 const keptChildren = 12
 
-// pairer is nil unless the config keeps the bias to a few candidates, and the device can pair them.
+// pairer is nil unless the config keeps the bias to a few candidates, the device can pair them, and they are numbered
+// as the target's tokens.
 func (d *Drafter) pairer() backend.Pairer {
-	if pairer, ok := d.pass.Backend.(backend.Pairer); ok && d.config.Candidates > 0 {
+	if pairer, ok := d.pass.Backend.(backend.Pairer); ok && d.config.Candidates > 0 && d.vocabulary.Tokens == nil {
 		return pairer
 	}
 	return nil
@@ -33,8 +34,7 @@ func (d *Drafter) growPaired(hidden backend.Tensor) error {
 			first, row := len(s.choices), (i*depth+level)*width
 			for _, word := range children[(row+parent.Next)*keep:][:keep] {
 				place, chance := backend.ChildOf(word)
-				token := min(max(ids[row+place], 0), int32(d.vocabulary.Size-1)) // A row of NaN has no best.
-				s.choices = append(s.choices, lattice.Choice{Token: token, Chance: float64(chance), Next: place})
+				s.choices = append(s.choices, lattice.Choice{Token: ids[row+place], Chance: float64(chance), Next: place})
 			}
 			return s.choices[first:]
 		})

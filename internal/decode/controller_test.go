@@ -212,3 +212,18 @@ func TestTheControllerKeepsADrafterThroughHardPassages(t *testing.T) {
 		}
 	}
 }
+
+func TestTheControllerSoonRetriesADrafterThatBeganBadly(t *testing.T) {
+	const hard = 12
+	late := func(position int) float64 { return 0.95 * float64(min(1, position/hard)) }
+	s, resumed := &simulation{pass: devices["dear rows"], draft: 0.45, right: late, claimed: late}, 0
+	s.drafting = func(requests []draft.Request, _ int) float64 {
+		if position := requests[0].Position; position >= hard {
+			resumed = cmp.Or(resumed, position)
+		}
+		return 0
+	}
+	s.speed(t, 1, Speculation{})
+	assert.Greater(t, resumed, hard, "it was rested")
+	assert.Less(t, resumed, 2*hard)
+}
