@@ -116,9 +116,10 @@ def test_a_run_stopped_before_training_measures_its_start_again(
 ) -> None:
     start, out = tmp_path / "start", tmp_path / "out"
     train(flags, start, "--steps", 1)
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Learner, "step", lambda *_: sys.exit(1))
-        train(flags, out, "--init", start, "--steps", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "step", lambda *_: sys.exit("stopped"))
+        with pytest.raises(SystemExit, match="stopped"):
+            train(flags, out, "--init", start, "--steps", 1)
     shutil.copy(trained / "model.safetensors", start)
     result = train(flags, out, "--init", start, "--steps", 1)
     assert result["before"] == facts(trained)["held_out"]["acceptance_length"]
