@@ -44,8 +44,8 @@ const BranchTreeWords = 8
 
 // Append adds the tree's row to words.
 func (t BranchTree) Append(words []int32) []int32 {
-	return append(words, int32(t.First), int32(t.Rows), int32(t.Width), int32(t.NextFirst), int32(t.Next),
-		int32(math.Float32bits(t.Temperature)), int32(t.Key), int32(t.Key>>32))
+	words = append(words, int32(t.First), int32(t.Rows), int32(t.Width), int32(t.NextFirst), int32(t.Next))
+	return AppendNoise(words, t.Temperature, t.Key)
 }
 
 func branchTreeOf(w []int32) BranchTree {

@@ -71,7 +71,7 @@ func (h *Target) has(m backend.Matrix, table weight.Tensor, mask int32) bool {
 	for token := 0; token < shared; token += shared/64 + 1 {
 		sample = append(sample, int32(token))
 	}
-	theirs, err := readRows(h.Device, nil, m, sample)
+	theirs, err := h.rows(nil, m, sample)
 	for i := 0; i < len(sample) && err == nil; i++ {
 		var own []float32
 		own, err = table.Slice(int(sample[i]), 1).Floats()
@@ -105,16 +105,16 @@ func (h *Target) copyHead(w load.Scope, tokens []int32) []backend.Matrix {
 			break
 		}
 		var err error
-		values, err = readRows(h.Device, values[:0], h.Head, some)
+		values, err = h.rows(values[:0], h.Head, some)
 		w.Fail(err)
 		stack = append(stack, PackFloats(w, values, h.info.Hidden, format))
 	}
 	return stack
 }
 
-// readRows appends some tokens' rows of a matrix to dst.
-func readRows(device backend.Backend, dst []float32, m backend.Matrix, tokens []int32) ([]float32, error) {
-	p := layers.Pass{Backend: device}
+// rows appends some tokens' rows of a matrix to dst.
+func (h *Target) rows(dst []float32, m backend.Matrix, tokens []int32) ([]float32, error) {
+	p := layers.Pass{Backend: h.Device}
 	defer p.Free()
 	var rows backend.Tensor
 	if err := p.Run(func() { rows = p.LookUp(m, p.Ints(tokens)) }); err != nil {

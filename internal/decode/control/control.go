@@ -44,16 +44,21 @@ type Controller struct {
 	rest          int // rounds until the next draft
 	rested        int // the last round of a rest
 	sequences     int
-	load          int     // the number of sequences that rest, winning, tokens and spent are about
+	load          int     // the number of sequences that rest, winning and the standing are about
 	winning       bool    // the drafter's last verdict
+	width         float64 // the guesses that a sequence got in recent drafted rounds
+	standing
+	plan plan
+}
+
+// A standing is how the drafter has fared at one load. It starts afresh at another.
+type standing struct {
+	tokens, spent float64 // expected of recent drafted rounds
+	price         float64 // of a row in them, in tokens
 	credit        float64 // the plain steps that it may lose before a verdict counts
 	strikes       int     // losing verdicts in a row
 	loss          float64 // of those rounds, in plain steps
 	lostTrials    int     // in a row, each followed by a rest
-	tokens, spent float64 // expected of recent drafted rounds
-	width         float64 // the guesses that a sequence got in them
-	price         float64 // of a row in them, in tokens
-	plan          plan
 }
 
 // A plan ranks the guesses of all trees in a round.

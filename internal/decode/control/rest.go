@@ -68,7 +68,7 @@ func (c *Controller) noteLoad(sequences int) {
 	if sequences > c.load {
 		c.width *= math.Sqrt(float64(max(1, c.load)) / float64(sequences))
 	}
-	c.load, c.tokens, c.spent, c.price, c.credit, c.strikes, c.loss, c.lostTrials = sequences, 0, 0, 0, 0, 0, 0, 0
+	c.load, c.standing = sequences, standing{}
 	rate, known := c.history.forecast(sequences, &c.pass)
 	c.winning = known && rate > c.wanted(sequences)
 	switch {
